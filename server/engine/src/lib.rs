@@ -1,0 +1,4 @@
+//! The inference engine: tokens in, events out.
+
+pub mod grammar;
+pub mod request;
