@@ -1,0 +1,117 @@
+//! The commands that make, check and upload models.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use indicatif::DecimalBytes;
+use tealight_engine::Precision;
+
+use crate::store::{self, Manifest, S3Location, Source, Store};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum StoreCommand {
+    /// Write a ready-to-map model, with its manifest, to a folder
+    Pack {
+        /// A manifest file, a Hub id (owner/name[@revision]), a folder or s3://bucket/prefix
+        /// [default: SmolLM2-135M-Instruct]
+        #[arg(long, env = "TEALIGHT_MODEL", value_name = "SOURCE")]
+        model: Option<Source>,
+        /// A new or empty folder, or an earlier pack to replace
+        #[arg(long, env = "TEALIGHT_OUT", value_name = "DIR")]
+        out: PathBuf,
+        /// How weights are stored: q8, q4 or f32 [default: q8]
+        #[arg(long, env = "TEALIGHT_PRECISION")]
+        precision: Option<Precision>,
+        /// System prompts whose prefill is stored in the pack: a text file with one, or a .json array of them
+        #[arg(long, env = "TEALIGHT_WARM", value_name = "FILE")]
+        warm: Option<PathBuf>,
+        /// Where downloads and packs are kept [default: the user's cache folder]
+        #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR")]
+        cache_dir: Option<PathBuf>,
+    },
+    /// Print a manifest that pins a model's files
+    Manifest {
+        /// A Hub id (owner/name[@revision]), a folder or s3://bucket/prefix
+        source: Source,
+    },
+    /// Check a folder's files against its manifest
+    Verify {
+        /// A folder with a manifest.json
+        dir: PathBuf,
+    },
+    /// Verify a model and upload it to S3
+    Push {
+        /// A pack, or a folder in the Hugging Face layout
+        #[arg(long, env = "TEALIGHT_MODEL", value_name = "DIR")]
+        model: PathBuf,
+        /// Where it goes
+        #[arg(value_name = "s3://BUCKET/PREFIX")]
+        destination: S3Location,
+    },
+}
+
+impl StoreCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let output = match self {
+            Self::Pack { model, out, precision, warm, cache_dir } => {
+                let system_prompts = warm.as_deref().map(read_system_prompts).transpose()?.unwrap_or_default();
+                let (store, source) = (Store::new(cache_dir), model.unwrap_or_default());
+                let manifest = store.export(&source, precision, system_prompts, out.clone()).await?;
+                format!("Packed {} into {}\n", summary(&manifest), out.display())
+            }
+            Self::Manifest { source } => store::manifest(source).await?.to_json(),
+            Self::Verify { dir } => format!("Verified {}\n", summary(&store::verify(&dir)?)),
+            Self::Push { model, destination } => {
+                format!("Pushed {} to {destination}\n", summary(&store::push(&model, &destination).await?))
+            }
+        };
+        Ok(std::io::stdout().write_all(output.as_bytes())?)
+    }
+}
+
+fn summary(manifest: &Manifest) -> String {
+    format!("{} ({} files, {})", manifest.model, manifest.entries().len(), DecimalBytes(manifest.size()))
+}
+
+fn read_system_prompts(file: &Path) -> anyhow::Result<Vec<String>> {
+    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let is_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    system_prompts(&text, is_json).with_context(|| format!("cannot use {} for --warm", file.display()))
+}
+
+fn system_prompts(text: &str, is_json: bool) -> anyhow::Result<Vec<String>> {
+    let text = store::without_bom(text);
+    let prompts: Vec<String> = if is_json {
+        serde_json::from_str(text).context("a .json file must hold an array of strings")?
+    } else {
+        vec![text.lines().collect::<Vec<_>>().join("\n").trim_matches('\n').into()]
+    };
+    ensure!(!prompts.is_empty(), "it holds no system prompt");
+    ensure!(prompts.iter().all(|prompt| !prompt.trim().is_empty()), "a system prompt is empty");
+    Ok(prompts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_file_is_one_prompt_however_it_was_saved() {
+        for text in ["Be brief.\n\nBe kind.", "\u{feff}\r\nBe brief.\r\n\r\nBe kind.\r\n\r\n"] {
+            assert_eq!(system_prompts(text, false).unwrap(), ["Be brief.\n\nBe kind."]);
+        }
+    }
+
+    #[test]
+    fn a_json_file_gives_its_strings_unchanged() {
+        assert_eq!(system_prompts("\u{feff}[\"a\\r\\n\", \" b\"]\r\n", true).unwrap(), ["a\r\n", " b"]);
+    }
+
+    #[test]
+    fn a_file_without_prompts_is_refused() {
+        for (text, is_json) in [(" \n", false), ("[]", true), ("[\"a\", \"\"]", true), ("{\"a\": 1}", true)] {
+            assert!(system_prompts(text, is_json).is_err(), "{text}");
+        }
+    }
+}

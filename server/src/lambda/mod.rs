@@ -1,0 +1,73 @@
+//! What changes on AWS Lambda, behind the Web Adapter.
+
+mod emf;
+mod invocation;
+pub mod sebs;
+
+pub use emf::RequestMetrics;
+pub use invocation::Invocation;
+
+const MIB: u64 = 1 << 20;
+/// Lambda gives a function one CPU's time for each of these, however many cores it shows.
+const MEMORY_MB_PER_CPU: u64 = 1769;
+/// Kept from the KV cache for the server, the adapter, a batch's activations and a request's body.
+const RESERVED_BYTES: u64 = 160 * MIB;
+/// Mapped weights can be paged out, so a function that is too small for them is slow but still answers.
+const MIN_KV_BYTES: u64 = 64 * MIB;
+/// What Lambda gives a function whose memory is not set.
+const DEFAULT_MEMORY_MB: u64 = 128;
+
+/// The function that this process runs in.
+#[derive(Clone, Debug)]
+pub struct Function {
+    name: String,
+    memory_mb: u64,
+}
+
+impl Function {
+    /// `None` off Lambda.
+    pub fn from_env() -> Option<Self> {
+        let name = std::env::var("AWS_LAMBDA_FUNCTION_NAME").ok().filter(|name| !name.is_empty())?;
+        let memory_mb = std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").ok().and_then(|mb| mb.parse().ok());
+        Some(Self { name, memory_mb: memory_mb.unwrap_or(DEFAULT_MEMORY_MB) })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.paid_threads().min(std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    /// A thread with less than a quarter of a CPU to run on would mostly keep the others waiting.
+    fn paid_threads(&self) -> usize {
+        self.memory_mb.saturating_sub(MEMORY_MB_PER_CPU / 4).div_ceil(MEMORY_MB_PER_CPU).max(1) as usize
+    }
+
+    pub fn kv_budget_bytes(&self, weights_bytes: u64) -> usize {
+        let memory = self.memory_mb.saturating_mul(MIB);
+        // Activations grow with the model, as its weights do.
+        let taken = RESERVED_BYTES + weights_bytes + weights_bytes / 16;
+        memory.saturating_sub(taken).max(MIN_KV_BYTES) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub(super) fn function(memory_mb: u64) -> Function {
+        Function { name: "chat".into(), memory_mb }
+    }
+
+    #[test]
+    fn threads_follow_the_memory() {
+        let sizes = [128, 512, 1769, 2048, 3008, 3538, 4096, 5307, 10_240];
+        assert_eq!(sizes.map(|mb| function(mb).paid_threads()), [1, 1, 1, 1, 2, 2, 3, 3, 6]);
+    }
+
+    #[test]
+    fn the_kv_budget_is_what_the_weights_leave() {
+        let budget_mib = |mb, weights_mib| function(mb).kv_budget_bytes(weights_mib * MIB) as u64 / MIB;
+        assert_eq!(budget_mib(512, 144), 199);
+        assert_eq!(budget_mib(3008, 1760), 978);
+        assert_eq!(budget_mib(128, 144), 64);
+    }
+}

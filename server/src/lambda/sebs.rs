@@ -1,0 +1,153 @@
+//! The SeBS benchmark 421.llm-inference: an event names a model in S3 and asks it one question.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::post;
+use axum::{Extension, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::invocation::Trigger;
+use crate::api::extract::Json;
+use crate::app::App;
+use crate::context::{RequestContext, random_seed};
+use crate::error::{ApiError, ErrorKind, ParamNames};
+use crate::generation::{self, GenerationRequest, Input, Options, Outcome};
+use crate::http::auth::check_key;
+use crate::loader::{Lease, ModelLoader};
+use crate::prompt::{Chat, Message, Role};
+use crate::store::{Files, Manifest, S3Location, Source};
+
+#[derive(Deserialize)]
+struct Event {
+    bucket: String,
+    model_prefix: String,
+    model_id: String,
+    files: Files,
+    prompt: String,
+    max_tokens: std::num::NonZeroUsize,
+}
+
+/// What one instance keeps between events.
+#[derive(Default)]
+struct Instance {
+    model: Mutex<Option<EventModel>>,
+    /// Drawn at the first answer, so that copies of one snapshot differ.
+    id: OnceLock<String>,
+}
+
+struct EventModel {
+    id: String,
+    source: Source,
+    loader: ModelLoader,
+}
+
+pub fn router(app: &Arc<App>) -> Router<Arc<App>> {
+    Router::new()
+        .route("/events", post(answer))
+        .route_layer(from_fn_with_state(app.clone(), guard))
+        .layer(Extension(Arc::new(Instance::default())))
+}
+
+async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Result<Response, ApiError> {
+    let trigger = Trigger::from_headers(request.headers());
+    // Only on Lambda does the adapter vouch for that header, and IAM for the caller.
+    if app.function.is_none() || trigger != Some(Trigger::Direct) {
+        check_key(&app, request.headers())?;
+    }
+    if trigger == Some(Trigger::Url) {
+        let message = "Events name a bucket, so they are not taken through a URL. Invoke the function directly.";
+        return Err(ApiError::new(ErrorKind::Forbidden, message));
+    }
+    Ok(next.run(request).await)
+}
+
+async fn answer(
+    State(app): State<Arc<App>>,
+    Extension(instance): Extension<Arc<Instance>>,
+    cx: RequestContext,
+    Json(event): Json<Event>,
+) -> Result<axum::Json<Value>, ApiError> {
+    let begin = epoch_seconds();
+    let lease = cx.before_deadline(instance.lease(&app, &event)).await?;
+    let request = GenerationRequest {
+        input: Input::Chat(Chat { messages: vec![Message::new(Role::User, event.prompt)], ..Chat::default() }),
+        options: Options {
+            max_tokens: Some(event.max_tokens.get()),
+            temperature: Some(0.0),
+            // The benchmark repeats one prompt, and is meant to measure its prefill each time.
+            cache_salt: Some(random_seed().to_string()),
+            names: ParamNames { input: "prompt", ..ParamNames::default() },
+            ..Options::default()
+        },
+    };
+    let outcome = generation::start(lease, &cx, request).await?.collect().await?;
+    let text = outcome.choices.first().map(|choice| &choice.text);
+    let is_cold = instance.id.get().is_none();
+    let body = json!({
+        "begin": begin,
+        "end": epoch_seconds(),
+        "results_time": 0,
+        "is_cold": is_cold,
+        "result": {"result": {"text": text, "model_id": event.model_id}, "measurement": measurement(&outcome)},
+        "request_id": cx.id,
+        "cold_start_var": std::env::var("cold_start").unwrap_or_default(),
+        "container_id": instance.id.get_or_init(|| format!("{:08x}", random_seed() as u32)),
+    });
+    Ok(axum::Json(json!({"statusCode": 200, "body": body.to_string()})))
+}
+
+impl Instance {
+    /// The first model that loads is kept for good; one that failed makes way for the next event's.
+    async fn lease(&self, app: &App, event: &Event) -> Result<Lease, ApiError> {
+        let source = event.source()?;
+        let mut held = self.model.lock().await;
+        held.take_if(|model| model.loader.ready().is_none() && model.source != source);
+        let model = held.get_or_insert_with(|| EventModel {
+            id: event.model_id.clone(),
+            loader: ModelLoader::new(source.clone(), &app.options),
+            source,
+        });
+        if model.id != event.model_id {
+            let message = format!("This instance holds the model {:?}. Start a new one for another.", model.id);
+            return Err(ApiError::invalid("model_id", message));
+        }
+        model.loader.get().await
+    }
+}
+
+impl Event {
+    fn source(&self) -> Result<Source, ApiError> {
+        let location = S3Location::new(&self.bucket, &self.model_prefix)
+            .map_err(|_| ApiError::invalid("bucket", "`bucket` must be the name of an S3 bucket."))?;
+        let manifest = Manifest { model: self.model_id.clone(), revision: String::new(), files: self.files.clone() };
+        Ok(Source::S3 { location, manifest: Some(manifest) })
+    }
+}
+
+fn measurement(Outcome { usage, timings, .. }: &Outcome) -> Value {
+    let microseconds = |time: Duration| time.as_micros() as u64;
+    let generation = timings.queue + timings.prefill + timings.generation;
+    let tokens = usage.prompt_tokens + usage.completion_tokens;
+    json!({
+        "download_time": microseconds(timings.download),
+        "compute_time": microseconds(timings.init) + microseconds(generation),
+        "model_download_time": microseconds(timings.download),
+        "model_init_time": microseconds(timings.init),
+        "generation_time": microseconds(generation),
+        "input_tokens": usage.prompt_tokens,
+        "output_tokens": usage.completion_tokens,
+        "tokens_per_second": tokens as f64 / generation.max(Duration::from_micros(1)).as_secs_f64(),
+        "model_reused": timings.engine_reused,
+    })
+}
+
+fn epoch_seconds() -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!("{}.{:06}", now.as_secs(), now.subsec_micros())
+}

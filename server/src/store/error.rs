@@ -1,0 +1,87 @@
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use indicatif::DecimalBytes;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+const MAKE_ROOM: &str = "free some space, choose another folder (--cache-dir for the cache), \
+                         or on Lambda raise the function's ephemeral storage";
+
+/// Each message is complete: it names the cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "no such folder or file: {0:?}. A model is a folder, a manifest file, \
+         a Hub id (owner/name[@revision]) or s3://bucket/prefix"
+    )]
+    UnknownSource(String),
+    #[error("{0:?} is not an S3 location; write s3://bucket/prefix")]
+    NotS3(String),
+    #[error("{origin} is not a valid manifest: {problem}")]
+    Manifest { origin: String, problem: String },
+    #[error(
+        "{file} does not match its manifest: {problem}. \
+         Restore the file or, if it was changed on purpose, make a new manifest or pack"
+    )]
+    Mismatch { file: String, problem: Mismatch },
+    #[error("{model} cannot be served: {problem}")]
+    Unusable { model: String, problem: String },
+    #[error("{file} was not found: {remedy}")]
+    Missing { file: String, remedy: String },
+    #[error("access to {file} was denied: {remedy}")]
+    Denied { file: String, remedy: String },
+    #[error("the transfer of {file} failed: {problem}")]
+    Transfer { file: String, problem: String },
+    #[error("no space left in {}: {} more are needed; {MAKE_ROOM}", folder.display(), DecimalBytes(*short))]
+    NoSpace { folder: PathBuf, short: u64 },
+    #[error("cannot write {}: {cause}{}", path.display(), write_remedy(cause))]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{} holds other files and is not a pack; choose a new or empty folder", .0.display())]
+    Occupied(PathBuf),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Mismatch {
+    #[error("it is missing")]
+    Absent,
+    #[error("its size is {found} bytes, not {expected}")]
+    Size { expected: u64, found: u64 },
+    #[error("it is corrupt or altered, with SHA-256 {found}, not {expected}")]
+    Hash { expected: String, found: String },
+}
+
+impl StoreError {
+    pub(super) fn unusable(model: impl ToString, problem: impl std::fmt::Display) -> Self {
+        Self::Unusable { model: model.to_string(), problem: format!("{problem:#}") }
+    }
+}
+
+fn write_remedy(cause: &io::Error) -> String {
+    match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => format!("; {MAKE_ROOM}"),
+        _ => "; choose a writable folder (--cache-dir for the cache; on Lambda, under /tmp)".into(),
+    }
+}
+
+pub(super) trait IoContext<T> {
+    fn reading(self, path: &Path) -> Result<T>;
+    fn writing(self, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn reading(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| StoreError::Read { path: path.into(), cause })
+    }
+
+    fn writing(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| StoreError::Write { path: path.into(), cause })
+    }
+}
+
+/// Network errors hide the useful part ("connection refused") at the end of their chain of causes.
+pub(super) fn with_causes(error: impl std::error::Error + Send + Sync + 'static) -> String {
+    format!("{:#}", anyhow::Error::new(error))
+}

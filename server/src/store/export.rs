@@ -1,0 +1,82 @@
+//! Writes a pack to a folder that the user names.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::cache::{Stored, flush_to_disk, lock, require_space};
+use super::error::{IoContext, Result, StoreError};
+use super::layout::{PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
+use super::manifest::{Check, Entry, MANIFEST_FILE, Manifest};
+
+/// Inside the folder, which may be a mount point and so cannot be renamed into place.
+const PARTIAL: &str = ".tealight-partial";
+
+/// A folder that is new, empty or an earlier pack, locked against another `tealight pack`.
+pub struct Destination {
+    path: PathBuf,
+    partial: PathBuf,
+    _lock: File,
+}
+
+impl Destination {
+    pub fn open(path: &Path) -> Result<Self> {
+        fs::create_dir_all(path).writing(path)?;
+        let lock = lock(File::open(path).reading(path)?, path)?;
+        let mut names = fs::read_dir(path).reading(path)?.flatten().map(|entry| entry.file_name());
+        if !path.join(WEIGHTS_PACK).exists() && names.any(|name| name != PARTIAL && name != "lost+found") {
+            return Err(StoreError::Occupied(path.into()));
+        }
+        let partial = path.join(PARTIAL);
+        fs::remove_dir_all(&partial).ok();
+        fs::create_dir(&partial).writing(&partial)?;
+        Ok(Self { path: path.into(), partial, _lock: lock })
+    }
+
+    /// Copies `pack` under the name `model`. System prompts, if given, replace those that it has.
+    pub fn fill(self, pack: &Stored, model: &str, system_prompts: &[String]) -> Result<Manifest> {
+        require_space(&self.path, pack.manifest.size())?;
+        pack.manifest.check(&pack.path, Check::Hashes)?;
+        let mut entries = pack.manifest.entries().to_vec();
+        entries.retain(|entry| match entry.path.as_str() {
+            WEIGHTS_PACK | PROMPT_PACK => true,
+            WARM_PACK => system_prompts.is_empty(),
+            _ => false,
+        });
+        for entry in &entries {
+            let copy = self.partial.join(&entry.path);
+            fs::copy(pack.path.join(&entry.path), &copy).writing(&copy)?;
+        }
+        if !system_prompts.is_empty() {
+            super::pack::bake(model, &self.partial, system_prompts)?;
+            entries.push(Entry::describe(&self.partial, WARM_PACK)?);
+        }
+        let manifest = Manifest::new(model, &pack.manifest.revision, entries)?;
+        manifest.write(&self.partial)?;
+        flush_to_disk(&self.partial, &manifest)?;
+        self.publish(&manifest)?;
+        Ok(manifest)
+    }
+
+    /// The old manifest goes first and the new one comes last, so that a mixture of two packs has none.
+    fn publish(&self, manifest: &Manifest) -> Result<()> {
+        for name in [MANIFEST_FILE, WARM_PACK] {
+            match fs::remove_file(self.path.join(name)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed.writing(&self.path)?,
+            }
+        }
+        for name in [WEIGHTS_PACK, PROMPT_PACK, WARM_PACK, MANIFEST_FILE] {
+            if name == MANIFEST_FILE || manifest.lists(name) {
+                fs::rename(self.partial.join(name), self.path.join(name)).writing(&self.path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Destination {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.partial).ok();
+    }
+}

@@ -1,0 +1,116 @@
+//! Brings a remote model's files into the cache.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::DecimalBytes;
+use tealight_engine::Precision;
+
+use super::cache::{Cache, Claim, Slot, Stored, require_space};
+use super::download::{Remote, download};
+use super::error::{Result, StoreError};
+use super::hub::Repository;
+use super::layout;
+use super::manifest::{Check, Manifest};
+use super::pack::Plan;
+use super::s3::Bucket;
+use super::source::S3Location;
+
+/// Remote files never change under one manifest, so their slots need only one version.
+pub const ONLY_VERSION: &str = "model";
+
+/// A manifest, and where its files are. No client is built until a file is needed.
+pub struct RemoteModel {
+    pub manifest: Manifest,
+    place: Place,
+}
+
+pub struct Fetched {
+    pub stored: Stored,
+    pub download_time: Duration,
+    /// The plan that was made on the way, if any.
+    pub plan: Option<Plan>,
+}
+
+enum Place {
+    Hub,
+    S3(S3Location),
+    Connected(Bucket),
+}
+
+impl RemoteModel {
+    pub fn on_hub(manifest: Manifest) -> Self {
+        Self { manifest, place: Place::Hub }
+    }
+
+    /// A Hub id stays at the commit that it first stood for, so later starts need no network.
+    pub async fn pin_hub_id(cache: &Cache, model: &str, revision: &str) -> Result<Self> {
+        let pin = pin_slot(cache, &format!("{model}@{revision}"));
+        if let Some(manifest) = pin.recall() {
+            return Ok(Self::on_hub(manifest));
+        }
+        let manifest = Repository::new(model, revision)?.manifest().await?;
+        Ok(Self::on_hub(remember(pin, manifest).await?))
+    }
+
+    pub fn in_s3(location: &S3Location, manifest: Manifest) -> Self {
+        Self { manifest, place: Place::S3(location.clone()) }
+    }
+
+    /// A prefix can be pushed to again, so its manifest is read at each start, if S3 can be reached.
+    pub async fn find_in_s3(cache: &Cache, location: &S3Location) -> Result<Self> {
+        let (pin, bucket) = (pin_slot(cache, &location.to_string()), Bucket::connect(location).await);
+        let manifest = match (bucket.manifest().await, pin.recall()) {
+            (Ok(manifest), Some(known)) if manifest == known => manifest,
+            (Ok(manifest), _) => remember(pin, manifest).await?,
+            (Err(error @ StoreError::Transfer { .. }), Some(known)) => {
+                tracing::warn!("using the cached copy of {location}, since {error}");
+                known
+            }
+            (Err(error), _) => return Err(error),
+        };
+        Ok(Self { manifest, place: Place::Connected(bucket) })
+    }
+
+    pub fn slot(&self, cache: &Cache, kind: &str) -> Slot {
+        cache.slot(&self.manifest.model, kind, &self.manifest.content_id())
+    }
+
+    /// The files as they are, from the cache if they pass `check` there.
+    ///
+    /// Given the precision that they will be packed at, fetches no weights that could not be.
+    pub async fn fetch(self, cache: &Cache, check: Check, to_pack: Option<Precision>) -> Result<Fetched> {
+        let started = Instant::now();
+        let staging = match self.slot(cache, "files").claim(ONLY_VERSION, check).await? {
+            Claim::Stored(stored) => return Ok(Fetched { stored, download_time: Duration::ZERO, plan: None }),
+            Claim::Vacant(staging) => staging,
+        };
+        let Self { manifest, place } = self;
+        require_space(staging.path(), manifest.size())?;
+        let remote = Arc::new(match place {
+            Place::Hub => Remote::Hub(Repository::new(&manifest.model, &manifest.revision)?),
+            Place::S3(location) => Remote::S3(Bucket::connect(&location).await),
+            Place::Connected(bucket) => Remote::S3(bucket),
+        });
+        tracing::info!(model = manifest.model, "downloading {}", DecimalBytes(manifest.size()));
+        let (weights, others) = manifest.entries().iter().cloned().partition(|e| layout::is_weights(&e.path));
+        download(&remote, others, staging.path()).await?;
+        let mut plan = None;
+        if let Some(precision) = to_pack {
+            let (model, folder, paths) = (manifest.model.clone(), staging.path().to_owned(), manifest.paths());
+            let plan = plan.insert(super::blocking(move || Plan::new(&model, &folder, &paths, precision)).await?);
+            require_space(staging.path(), manifest.size().saturating_add(plan.packed_size()))?;
+        }
+        download(&remote, weights, staging.path()).await?;
+        let stored = super::blocking(move || staging.publish(manifest)).await?;
+        Ok(Fetched { stored, download_time: started.elapsed(), plan })
+    }
+}
+
+fn pin_slot(cache: &Cache, source: &str) -> Slot {
+    cache.slot(source, "pin", &super::short_hash([source]))
+}
+
+async fn remember(pin: Slot, manifest: Manifest) -> Result<Manifest> {
+    super::blocking(move || pin.remember(&manifest).map(|()| manifest)).await
+}

@@ -1,0 +1,91 @@
+//! A model in a folder that the user keeps.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::error::{IoContext, Result, StoreError};
+use super::layout::{self, POOLING_FOLDER, WEIGHTS_PACK};
+use super::manifest::{Check, MANIFEST_FILE, Manifest};
+
+/// What a manifest gives as the revision of files that come from no repository.
+const NO_REVISION: &str = "local";
+
+#[derive(Clone)]
+pub struct Folder {
+    pub path: PathBuf,
+    pub manifest: Option<Manifest>,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).reading(path)?;
+        let file = path.join(MANIFEST_FILE);
+        // `tealight manifest DIR > DIR/manifest.json` finds the file already there, and empty.
+        let has_manifest = fs::metadata(&file).is_ok_and(|metadata| metadata.len() > 0);
+        let manifest = has_manifest.then(|| Manifest::read(&file)).transpose()?;
+        if manifest.is_none() && path.join(WEIGHTS_PACK).exists() {
+            let problem = format!("it is a pack without its {MANIFEST_FILE}; copy or pack it again");
+            return Err(StoreError::unusable(path.display(), problem));
+        }
+        Ok(Self { path, manifest })
+    }
+
+    /// The manifest's model, else the folder's own name.
+    pub fn name(&self) -> Result<String> {
+        if let Some(manifest) = &self.manifest {
+            return Ok(manifest.model.clone());
+        }
+        let resolved = self.path.canonicalize().reading(&self.path)?;
+        let name = self.path.file_name().or(resolved.file_name());
+        Ok(name.map_or("model".into(), |name| name.to_string_lossy().into()))
+    }
+
+    pub fn revision(&self) -> &str {
+        self.manifest.as_ref().map_or(NO_REVISION, |manifest| &manifest.revision)
+    }
+
+    /// The model's files, relative to the folder.
+    pub fn paths(&self) -> Result<Vec<String>> {
+        if let Some(manifest) = &self.manifest {
+            return Ok(manifest.paths());
+        }
+        let mut paths = file_names(&self.path)?;
+        let pooling = self.path.join(POOLING_FOLDER);
+        if pooling.is_dir() {
+            paths.extend(file_names(&pooling)?.iter().map(|name| format!("{POOLING_FOLDER}/{name}")));
+        }
+        layout::select(&self.path.display().to_string(), paths)
+    }
+
+    /// Checks the files against the folder's manifest, if it has one.
+    pub fn check(&self, check: Check) -> Result<()> {
+        self.manifest.as_ref().map_or(Ok(()), |manifest| manifest.check(&self.path, check))
+    }
+
+    /// The folder's manifest once it is verified, else a new one.
+    pub fn verified_manifest(&self) -> Result<Manifest> {
+        self.check(Check::Hashes)?;
+        match &self.manifest {
+            Some(manifest) => Ok(manifest.clone()),
+            None => Manifest::describe(&self.name()?, NO_REVISION, &self.path, &self.paths()?),
+        }
+    }
+
+    /// Changes whenever a file does, and reads none. Unlike the modification time, a copy cannot preserve ctime.
+    pub fn fingerprint(&self) -> Result<String> {
+        let mut stamps: Vec<_> = self.manifest.iter().map(Manifest::content_id).collect();
+        for path in self.paths()? {
+            let file = self.path.join(&path);
+            let stat = fs::metadata(&file).reading(&file)?;
+            let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()];
+            stamps.push(format!("{path} {} {times:?}", stat.len()));
+        }
+        Ok(super::short_hash(stamps))
+    }
+}
+
+fn file_names(folder: &Path) -> Result<Vec<String>> {
+    let entries = fs::read_dir(folder).reading(folder)?;
+    Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+}

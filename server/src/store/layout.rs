@@ -1,0 +1,116 @@
+//! Which files make up a model, in the Hugging Face layout and in a pack.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::error::{IoContext, Result, StoreError};
+use super::manifest::Manifest;
+
+pub const WEIGHTS_PACK: &str = "weights.pack";
+pub const PROMPT_PACK: &str = "prompt.pack";
+pub const WARM_PACK: &str = "warm.pack";
+
+pub const CONFIG: &str = "config.json";
+pub const POOLING_FOLDER: &str = "1_Pooling";
+const TOKENIZER: &str = "tokenizer.json";
+const SINGLE_WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+const OTHER_FILES: [&str; 5] =
+    [CONFIG, SHARD_INDEX, "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"];
+
+pub fn is_pack(manifest: &Manifest) -> bool {
+    manifest.lists(WEIGHTS_PACK)
+}
+
+pub fn is_weights(path: &str) -> bool {
+    path.ends_with(".safetensors") && !path.contains('/')
+}
+
+/// The files of a repository or folder that serving needs.
+pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
+    // Other safetensors beside these are adapters, or the same weights under other tensor names.
+    let is_standard = |path: &str| is_weights(path) && path.starts_with("model");
+    let has_standard = paths.iter().any(|path| is_standard(path));
+    paths.retain(|path| {
+        let path = path.as_str();
+        let weights = if has_standard { is_standard(path) } else { is_weights(path) };
+        weights || OTHER_FILES.contains(&path) || crate::prompt::SOURCE_FILES.contains(&path)
+    });
+    paths.sort();
+    require_essentials(model, &paths)?;
+    Ok(paths)
+}
+
+pub fn require_essentials(model: &str, paths: &[String]) -> Result<()> {
+    let lacks = |what| Err(StoreError::unusable(model, format!("it has no {what}")));
+    if paths.is_empty() {
+        return lacks("model files; name a model with --model or TEALIGHT_MODEL");
+    }
+    if let Some(name) = [CONFIG, TOKENIZER].into_iter().find(|name| !paths.iter().any(|path| path == name)) {
+        return lacks(name);
+    }
+    if !paths.iter().any(|path| is_weights(path)) {
+        return lacks(".safetensors weights");
+    }
+    Ok(())
+}
+
+/// As in transformers, a single file wins over an index, and an index over whatever shards lie about.
+pub fn weight_files(model: &str, folder: &Path, paths: &[String]) -> Result<Vec<String>> {
+    let has = |name: &str| paths.iter().any(|path| path == name);
+    let names: BTreeSet<String> = if has(SINGLE_WEIGHTS) {
+        [SINGLE_WEIGHTS.into()].into()
+    } else if has(SHARD_INDEX) {
+        indexed_shards(model, &folder.join(SHARD_INDEX))?
+    } else {
+        paths.iter().filter(|path| is_weights(path)).cloned().collect()
+    };
+    match names.iter().find(|name| !has(name)) {
+        Some(name) => Err(StoreError::unusable(model, format!("{SHARD_INDEX} names {name:?}, which is missing"))),
+        None => Ok(names.into_iter().collect()),
+    }
+}
+
+fn indexed_shards(model: &str, index: &Path) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let text = fs::read_to_string(index).reading(index)?;
+    let index: Index = serde_json::from_str(super::without_bom(&text))
+        .map_err(|error| StoreError::unusable(model, format!("{SHARD_INDEX}: {error}")))?;
+    Ok(index.weight_map.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn selected(paths: &str) -> Result<String> {
+        select("m", paths.split(' ').map(String::from).collect()).map(|paths| paths.join(" "))
+    }
+
+    #[test]
+    fn only_what_serving_needs_is_selected() {
+        let repository = "README.md config.json consolidated.safetensors model-1.safetensors model-2.safetensors \
+                          onnx/model.safetensors pytorch_model.bin tokenizer.json vocab.json";
+        let needed = "config.json model-1.safetensors model-2.safetensors tokenizer.json";
+        assert_eq!(selected(repository).unwrap(), needed);
+        let renamed = "config.json mine.safetensors tokenizer.json";
+        assert_eq!(selected(renamed).unwrap(), renamed);
+    }
+
+    #[test]
+    fn what_is_lacking_is_named() {
+        for (paths, lack) in [
+            ("config.json tokenizer.json pytorch_model.bin", ".safetensors"),
+            ("config.json tokenizer.model model.safetensors", "tokenizer.json"),
+            ("README.md", "--model"),
+        ] {
+            assert!(selected(paths).unwrap_err().to_string().contains(lack), "{paths}");
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What a user may write where a model is asked for.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use super::error::{Result, StoreError};
+use super::manifest::Manifest;
+
+const DEFAULT_MODEL: &[u8] = include_bytes!("../../manifests/smollm2-135m-instruct.json");
+const DEFAULT_EMBEDDING_MODEL: &[u8] = include_bytes!("../../manifests/all-minilm-l6-v2.json");
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    /// Files on the Hub, pinned by a manifest.
+    Pinned(Manifest),
+    /// Files on the Hub, pinned when they are first used.
+    Hub { model: String, revision: String },
+    /// Files in the Hugging Face layout, or a pack.
+    Folder(PathBuf),
+    /// The same under an S3 prefix. Unless a manifest is given, it is the one stored beside the files.
+    S3 { location: S3Location, manifest: Option<Manifest> },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct S3Location {
+    pub(super) bucket: String,
+    prefix: String,
+}
+
+impl Source {
+    pub fn default_embedding() -> Self {
+        Self::built_in(DEFAULT_EMBEDDING_MODEL)
+    }
+
+    fn built_in(manifest: &[u8]) -> Self {
+        Self::Pinned(Manifest::parse(manifest, "a built-in manifest").expect("built-in manifests are tested"))
+    }
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::built_in(DEFAULT_MODEL)
+    }
+}
+
+impl FromStr for Source {
+    type Err = StoreError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let path = Path::new(text);
+        if text.starts_with("s3://") {
+            Ok(Self::S3 { location: text.parse()?, manifest: None })
+        } else if path.is_dir() {
+            Ok(Self::Folder(path.into()))
+        } else if path.exists() {
+            from_file(path)
+        } else {
+            from_hub_id(text).ok_or_else(|| StoreError::UnknownSource(text.into()))
+        }
+    }
+}
+
+fn from_file(path: &Path) -> Result<Source> {
+    let manifest = Manifest::read(path)?;
+    // A pack's files are not on the Hub: its manifest stands for the folder that holds it.
+    if super::layout::is_pack(&manifest) {
+        return Ok(Source::Folder(Path::new(".").join(path).with_file_name("")));
+    }
+    Ok(Source::Pinned(manifest))
+}
+
+fn from_hub_id(text: &str) -> Option<Source> {
+    let (model, revision) = text.split_once('@').unwrap_or((text, "main"));
+    let (owner, name) = model.split_once('/')?;
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    (is_name(owner) && is_name(name) && !name.ends_with(".json") && !revision.is_empty())
+        .then(|| Source::Hub { model: model.into(), revision: revision.into() })
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pinned(Manifest { model, revision, .. }) | Self::Hub { model, revision } => {
+                write!(f, "{model}@{revision}")
+            }
+            Self::Folder(path) => path.display().fmt(f),
+            Self::S3 { location, .. } => location.fmt(f),
+        }
+    }
+}
+
+impl S3Location {
+    pub fn new(bucket: &str, prefix: &str) -> Result<Self> {
+        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            return Err(StoreError::NotS3(format!("s3://{bucket}/{prefix}")));
+        }
+        Ok(Self { bucket: bucket.into(), prefix: prefix.trim_end_matches('/').into() })
+    }
+
+    pub(super) fn key(&self, path: &str) -> String {
+        if self.prefix.is_empty() { path.into() } else { format!("{}/{path}", self.prefix) }
+    }
+
+    pub(super) fn url(&self, path: &str) -> String {
+        format!("s3://{}/{}", self.bucket, self.key(path))
+    }
+}
+
+impl FromStr for S3Location {
+    type Err = StoreError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let rest = text.strip_prefix("s3://").ok_or_else(|| StoreError::NotS3(text.into()))?;
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        Self::new(bucket, prefix)
+    }
+}
+
+impl fmt::Display for S3Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.url("").trim_end_matches('/'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(text: &str) -> String {
+        text.parse::<Source>().unwrap().to_string()
+    }
+
+    #[test]
+    fn the_defaults_are_pinned() {
+        let default = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
+        assert_eq!(Source::default().to_string(), default);
+        assert!(Source::default_embedding().to_string().starts_with("sentence-transformers/all-MiniLM-L6-v2@"));
+    }
+
+    #[test]
+    fn each_spelling_finds_its_kind() {
+        assert_eq!(shown("owner/Name-1.7B"), "owner/Name-1.7B@main");
+        assert_eq!(shown("owner/name@refs/pr/1"), "owner/name@refs/pr/1");
+        assert_eq!(shown("s3://bucket/a/b/"), "s3://bucket/a/b");
+        assert_eq!("s3://bucket".parse::<S3Location>().unwrap().key("x"), "x");
+        assert_eq!("src/store".parse::<Source>().unwrap(), Source::Folder("src/store".into()));
+        assert_eq!("manifests/smollm2-135m-instruct.json".parse::<Source>().unwrap(), Source::default());
+    }
+
+    #[test]
+    fn a_mistyped_path_is_not_taken_for_a_hub_id() {
+        for text in ["", "nowhere", "./nowhere", "../nowhere", "/no/where", "a/b/c", "manifests/typo.json", "a/b@"] {
+            assert!(matches!(text.parse::<Source>(), Err(StoreError::UnknownSource(_))), "{text}");
+        }
+        assert!(matches!("s3:///prefix".parse::<Source>(), Err(StoreError::NotS3(_))));
+    }
+}
