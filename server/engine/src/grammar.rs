@@ -22,7 +22,7 @@ impl Grammar {
     pub(crate) fn mask(&mut self, logits: &mut [f32]) -> Result<(), GenerationError> {
         let allowed = self.0.compute_mask().map_err(|error| GenerationError::Grammar(error.to_string()))?;
         let words = allowed.as_slice().iter().chain(std::iter::repeat(&0));
-        for (logits, word) in logits.chunks_mut(32).zip(words) {
+        for (logits, word) in logits.chunks_mut(32).zip(words).filter(|(_, word)| **word != u32::MAX) {
             for (bit, logit) in logits.iter_mut().enumerate() {
                 *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
             }
@@ -39,8 +39,8 @@ impl Grammar {
         self.0.compute_ff_tokens()
     }
 
-    /// Whether the answer is complete and nothing may follow.
+    /// Whether the answer is complete and nothing may follow. A failure is left for the next mask to report.
     pub(crate) fn is_done(&self) -> bool {
-        self.0.is_stopped()
+        self.0.is_stopped() && !self.0.is_error()
     }
 }

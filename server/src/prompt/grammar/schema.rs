@@ -1,0 +1,108 @@
+//! Prepares a caller's JSON Schema for the grammar compiler.
+
+use serde_json::{Map, Value, json};
+
+/// The formats that JSON Schema defines. Any other is an annotation, which no validator checks.
+#[rustfmt::skip]
+const DEFINED_FORMATS: [&str; 19] = [
+    "date", "date-time", "duration", "email", "hostname", "idn-email", "idn-hostname", "ipv4", "ipv6", "iri",
+    "iri-reference", "json-pointer", "regex", "relative-json-pointer", "time", "uri", "uri-reference",
+    "uri-template", "uuid",
+];
+/// The compiler's work grows with these counts, and its own fuel does not cover them.
+const COUNTS: [&str; 4] = ["minItems", "maxItems", "minProperties", "maxProperties"];
+const MAX_COUNT: u64 = 10_000;
+
+type Object = Map<String, Value>;
+
+/// A schema that accepts a subset of what `schema` does: the part that a model should write.
+pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
+    let mut schema = match schema {
+        Value::Bool(true) => json!({}),
+        Value::Object(_) => schema.clone(),
+        _ => return Err("a schema must be an object".into()),
+    };
+    let mut combines = false;
+    visit(&mut schema, &mut |node| {
+        combines |= combines_schemas(node);
+        if node.get("format").and_then(Value::as_str).is_some_and(|name| !DEFINED_FORMATS.contains(&name)) {
+            node.shift_remove("format");
+        }
+        check_counts(node)
+    })?;
+    if !combines {
+        visit(&mut schema, &mut |node| {
+            close(node);
+            Ok(())
+        })?;
+    }
+    // One fixed layout: a model cannot loop in whitespace, and more of its tokens are forced.
+    schema["x-guidance"] =
+        json!({"whitespace_flexible": false, "item_separator": ", ", "key_separator": ": "});
+    Ok(schema)
+}
+
+/// A tool's arguments are always an object, and an empty one if the tool declares none.
+pub(super) fn prepare_arguments(parameters: Option<&Value>) -> Result<Value, String> {
+    let mut schema = parameters.cloned().unwrap_or(json!({}));
+    let node = schema.as_object_mut().ok_or("a schema must be an object")?;
+    if node.is_empty() || node.get("properties") == Some(&json!({})) && !node.contains_key("required") {
+        node.entry("additionalProperties").or_insert(false.into());
+    }
+    // A reference with a sibling cannot be recursive, so the type goes only where there is none.
+    if !node.contains_key("$ref") && *node.entry("type").or_insert("object".into()) != "object" {
+        return Err("`type` must be \"object\"".into());
+    }
+    prepare(&schema)
+}
+
+fn check_counts(node: &Object) -> Result<(), String> {
+    let too_large = |key: &&str| node.get(*key).and_then(Value::as_f64).is_some_and(|n| n > MAX_COUNT as f64);
+    COUNTS.into_iter().find(too_large).map_or(Ok(()), |key| Err(format!("`{key}` is over {MAX_COUNT}")))
+}
+
+/// Whether several schemas describe one object here. Closing any of them could shut out another's keys.
+fn combines_schemas(node: &Object) -> bool {
+    let has = |keys: &[&str]| keys.iter().filter(|key| node.contains_key(**key)).count();
+    let own_keys = has(&["properties", "required", "minProperties"]).min(1);
+    let all_of = node.get("allOf").and_then(Value::as_array).map_or(0, Vec::len);
+    own_keys + all_of + has(&["$ref", "anyOf", "oneOf"]) > 1
+}
+
+/// An object that lists its keys gets no others unless it asks for them. Left open, a small model invents
+/// keys until it runs out of tokens.
+fn close(node: &mut Object) {
+    let Some(properties) = node.get("properties").and_then(Value::as_object) else { return };
+    let mut required = node.get("required").and_then(Value::as_array).into_iter().flatten();
+    let lists_all = required.all(|key| key.as_str().is_some_and(|key| properties.contains_key(key)));
+    if lists_all && !properties.is_empty() && !node.contains_key("minProperties") {
+        node.entry("additionalProperties").or_insert(false.into());
+    }
+}
+
+/// Calls `action` on a schema and on each one inside it, but not on data such as `const` and `default`.
+fn visit(
+    schema: &mut Value,
+    action: &mut dyn FnMut(&mut Object) -> Result<(), String>,
+) -> Result<(), String> {
+    let node = match schema {
+        Value::Array(schemas) => return schemas.iter_mut().try_for_each(|schema| visit(schema, action)),
+        Value::Object(node) => node,
+        _ => return Ok(()),
+    };
+    action(node)?;
+    node.iter_mut().try_for_each(|(keyword, inner)| match keyword.as_str() {
+        "properties" | "patternProperties" | "$defs" | "definitions" => {
+            let mut schemas = inner.as_object_mut().into_iter().flat_map(Map::values_mut);
+            schemas.try_for_each(|schema| visit(schema, action))
+        }
+        "items"
+        | "prefixItems"
+        | "additionalItems"
+        | "additionalProperties"
+        | "allOf"
+        | "anyOf"
+        | "oneOf" => visit(inner, action),
+        _ => Ok(()),
+    })
+}

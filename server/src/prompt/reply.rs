@@ -1,0 +1,236 @@
+//! Splits an answer into reasoning, content and tool calls while it is being generated.
+//!
+//! A grammar holds every call to one exact spelling, so a call is known by its head alone.
+
+use std::sync::Arc;
+
+use super::{THINK_CLOSE, THINK_OPEN, tools::Calls};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Content(String),
+    Reasoning(String),
+    /// A call begins. Its arguments follow.
+    Call {
+        index: usize,
+        name: String,
+    },
+    Arguments {
+        index: usize,
+        text: String,
+    },
+}
+
+/// Whether an answer starts with reasoning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Thinking {
+    Never,
+    /// The model decides, by writing the opening tag or not.
+    Optional,
+    /// The prompt has opened the tag.
+    Begun,
+}
+
+/// The joined pieces are the same however the text is cut. The default passes everything on as content.
+#[derive(Clone, Debug, Default)]
+pub struct ReplyParser {
+    state: State,
+    /// Text whose meaning depends on what follows.
+    held: String,
+    heads: Arc<[Head]>,
+    /// Whether a call may follow content.
+    calls_anywhere: bool,
+    /// Characters to drop before the next text.
+    skip: &'static [char],
+    calls: usize,
+}
+
+#[derive(Debug)]
+struct Head {
+    text: String,
+    name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum State {
+    MayThink,
+    Reasoning,
+    MayCall,
+    #[default]
+    Content,
+    Arguments(JsonDepth),
+    BetweenCalls,
+}
+
+impl ReplyParser {
+    /// `free_text` says that no format holds the content. `spaced` says that the tokenizer's first word
+    /// comes with a space that is no part of the answer.
+    pub(super) fn new(thinking: Thinking, calls: Option<&Calls>, free_text: bool, spaced: bool) -> Self {
+        let heads = calls.into_iter().flat_map(|calls| {
+            calls
+                .tools
+                .iter()
+                .map(|tool| Head { text: calls.syntax.head(&tool.name), name: tool.name.clone() })
+        });
+        let (state, skip): (_, &[char]) = match thinking {
+            Thinking::Begun => (State::Reasoning, &['\n']),
+            Thinking::Optional => (State::MayThink, &[]),
+            Thinking::Never => (State::MayCall, &[]),
+        };
+        Self {
+            state,
+            skip: if spaced && free_text && skip.is_empty() { &[' '] } else { skip },
+            heads: heads.collect(),
+            calls_anywhere: free_text && calls.is_some_and(Calls::may_follow_text),
+            ..Self::default()
+        }
+    }
+
+    pub fn push(&mut self, text: &str) -> Vec<Piece> {
+        self.held.push_str(text);
+        let mut pieces = Vec::new();
+        while self.step(&mut pieces) {}
+        pieces
+    }
+
+    /// Gives up the text that was held back in case a tag followed.
+    pub fn finish(&mut self) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        match self.state {
+            State::Reasoning => self.emit(self.held.len(), Piece::Reasoning, &mut pieces),
+            State::Arguments(_) | State::BetweenCalls => self.held.clear(),
+            _ => self.emit(self.held.len(), Piece::Content, &mut pieces),
+        }
+        pieces
+    }
+
+    /// Whether the state changed, so that the rest of the held text needs another look.
+    fn step(&mut self, pieces: &mut Vec<Piece>) -> bool {
+        self.held.drain(..self.held.len() - self.held.trim_start_matches(self.skip).len());
+        if self.held.is_empty() {
+            return false;
+        }
+        self.skip = &[];
+        let next = match self.state {
+            State::MayThink => self.open_reasoning(),
+            State::Reasoning => self.read_reasoning(pieces),
+            State::MayCall => match self.find_call() {
+                (0, Some(head)) => Some(self.open_call(0, head, pieces)),
+                (0, None) => None,
+                _ => Some(State::Content),
+            },
+            State::Content => self.read_content(pieces),
+            State::Arguments(depth) => self.read_arguments(depth, pieces),
+            State::BetweenCalls => match self.find_call() {
+                (start, Some(head)) => Some(self.open_call(start, head, pieces)),
+                (_, None) => None,
+            },
+        };
+        next.map(|next| self.state = next).is_some()
+    }
+
+    fn open_reasoning(&mut self) -> Option<State> {
+        if self.held.starts_with(THINK_OPEN) {
+            self.pass_tag(THINK_OPEN.len());
+            return Some(State::Reasoning);
+        }
+        (!THINK_OPEN.starts_with(&self.held)).then_some(State::MayCall)
+    }
+
+    fn read_reasoning(&mut self, pieces: &mut Vec<Piece>) -> Option<State> {
+        let (start, whole) = find(&self.held, THINK_CLOSE);
+        let end = self.held[..start].trim_end_matches('\n').len();
+        self.emit(end, Piece::Reasoning, pieces);
+        whole.then(|| {
+            self.pass_tag(start - end + THINK_CLOSE.len());
+            State::MayCall
+        })
+    }
+
+    fn read_content(&mut self, pieces: &mut Vec<Piece>) -> Option<State> {
+        if !self.calls_anywhere {
+            self.emit(self.held.len(), Piece::Content, pieces);
+            return None;
+        }
+        let (start, head) = self.find_call();
+        let end = self.held[..start].trim_end_matches('\n').len();
+        self.emit(end, Piece::Content, pieces);
+        Some(self.open_call(start - end, head?, pieces))
+    }
+
+    fn read_arguments(&mut self, mut depth: JsonDepth, pieces: &mut Vec<Piece>) -> Option<State> {
+        let last = self.held.bytes().position(|byte| depth.closes(byte));
+        let index = self.calls - 1;
+        self.emit(
+            last.map_or(self.held.len(), |last| last + 1),
+            |text| Piece::Arguments { index, text },
+            pieces,
+        );
+        self.state = State::Arguments(depth);
+        last.map(|_| State::BetweenCalls)
+    }
+
+    /// Where the first call starts or may yet start, and its head once that is whole.
+    fn find_call(&self) -> (usize, Option<usize>) {
+        let found = self.heads.iter().enumerate().map(|(index, head)| {
+            let (start, whole) = find(&self.held, &head.text);
+            (start, whole.then_some(index))
+        });
+        found.min_by_key(|(start, head)| (*start, head.is_none())).unwrap_or((self.held.len(), None))
+    }
+
+    fn open_call(&mut self, start: usize, head: usize, pieces: &mut Vec<Piece>) -> State {
+        let Head { text, name } = &self.heads[head];
+        self.held.drain(..start + text.len());
+        pieces.push(Piece::Call { index: self.calls, name: name.clone() });
+        self.calls += 1;
+        State::Arguments(JsonDepth::default())
+    }
+
+    /// Drops a tag, and the line breaks that follow it.
+    fn pass_tag(&mut self, bytes: usize) {
+        self.held.drain(..bytes);
+        self.skip = &['\n'];
+    }
+
+    fn emit(&mut self, bytes: usize, piece: impl FnOnce(String) -> Piece, pieces: &mut Vec<Piece>) {
+        if bytes > 0 {
+            pieces.push(piece(self.held.drain(..bytes).collect()));
+        }
+    }
+}
+
+/// Where `tag` starts in `text`, and whether all of it is there. If not, the text ends with its beginning,
+/// which may be empty.
+fn find(text: &str, tag: &str) -> (usize, bool) {
+    let begun = || {
+        let starts = text.len().saturating_sub(tag.len())..text.len();
+        starts.into_iter().find(|start| text.get(*start..).is_some_and(|rest| tag.starts_with(rest)))
+    };
+    text.find(tag).map_or_else(|| (begun().unwrap_or(text.len()), false), |start| (start, true))
+}
+
+/// Follows a JSON object far enough to see where it ends.
+#[derive(Clone, Copy, Debug, Default)]
+struct JsonDepth {
+    open_braces: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl JsonDepth {
+    fn closes(&mut self, byte: u8) -> bool {
+        match byte {
+            _ if self.escaped => self.escaped = false,
+            b'\\' => self.escaped = self.in_string,
+            b'"' => self.in_string = !self.in_string,
+            b'{' if !self.in_string => self.open_braces += 1,
+            b'}' if !self.in_string => {
+                self.open_braces = self.open_braces.saturating_sub(1);
+                return self.open_braces == 0;
+            }
+            _ => {}
+        }
+        false
+    }
+}

@@ -1,0 +1,62 @@
+//! A template engine that behaves as transformers sets Jinja up.
+
+use minijinja::{
+    AutoEscape, Environment, Error, ErrorKind, Value,
+    syntax::SyntaxConfig,
+    value::{Kwargs, ValueKind},
+};
+use regex::Regex;
+
+use super::Dumps;
+
+/// Qwen3's template, the costliest that we know, takes about 150 steps a message.
+pub(super) const MAX_STEPS: u64 = 2_000_000;
+const MAX_INDENT: usize = 64;
+
+/// Evens out line ends as Jinja does. Its `generation` block, which only marks text for training, is
+/// an extension by transformers, and renders as a plain scope.
+pub(in crate::prompt) fn portable(source: &str) -> String {
+    let generation =
+        Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("the pattern is valid");
+    generation.replace_all(&source.replace("\r\n", "\n").replace('\r', "\n"), "${1}with${2}").into_owned()
+}
+
+pub(super) fn environment() -> Result<Environment<'static>, Error> {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    jinja.set_auto_escape_callback(|_| AutoEscape::None);
+    jinja.set_debug(false);
+    jinja.set_fuel(Some(MAX_STEPS));
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_filter("tojson", tojson);
+    jinja.add_function("raise_exception", |message: String| Err::<(), _>(failure(message)));
+    jinja.add_function("strftime_now", |format: &str| {
+        jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now()).map_err(failure)
+    });
+    jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    jinja.add_test("sequence", |value: &Value| {
+        matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map) || value.len().is_some()
+    });
+    Ok(jinja)
+}
+
+fn failure(message: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
+
+fn tojson(value: &Value, ensure_ascii: Option<Value>, options: Kwargs) -> Result<String, Error> {
+    let option = |name| options.get::<Option<Value>>(name);
+    let indent = option("indent")?.map(|indent| match indent.as_usize() {
+        Some(spaces) => " ".repeat(spaces.min(MAX_INDENT)),
+        None => indent.to_string(),
+    });
+    let separator = |pair: &Value, index| pair.get_item_by_index(index).unwrap_or_default().to_string();
+    let dumps = Dumps {
+        ensure_ascii: option("ensure_ascii")?.or(ensure_ascii).is_some_and(|flag| flag.is_true()),
+        indent,
+        separators: option("separators")?.map(|pair| (separator(&pair, 0), separator(&pair, 1))),
+        sort_keys: option("sort_keys")?.is_some_and(|flag| flag.is_true()),
+    };
+    options.assert_all_used()?;
+    Ok(dumps.text(&serde_json::to_value(value).map_err(failure)?))
+}

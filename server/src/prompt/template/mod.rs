@@ -1,0 +1,150 @@
+//! The model's own chat template, rendered as transformers renders it.
+
+mod jinja;
+mod json;
+
+use std::collections::BTreeMap;
+
+use minijinja::{Environment, ErrorKind, value::Serde};
+use serde_json::{Map, Value, json};
+
+pub(super) use self::{jinja::portable, json::Dumps};
+use super::{Ending, Message, Part, PromptError, Tokenizer, Tool, ToolCall, sources::Settings};
+
+const USUAL: &str = "chat template";
+const FOR_TOOLS: &str = "tool_use template";
+/// Follows the last message, to show where it ends. The space shows whether the template trims it.
+const CUT: &str = "\u{FDD1}cut ";
+
+pub(super) struct Template {
+    jinja: Environment<'static>,
+    special_tokens: BTreeMap<String, String>,
+    tokenizer: Tokenizer,
+}
+
+/// What a template is given.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Input<'a> {
+    pub messages: &'a [Message],
+    pub tools: &'a [Tool],
+    pub kwargs: Option<&'a Map<String, Value>>,
+    pub ending: Ending,
+}
+
+impl Template {
+    /// The error says why this model cannot chat. It can still complete text.
+    pub fn new(settings: &Settings, tokenizer: Tokenizer) -> Result<Self, String> {
+        let usual = settings.template.clone().ok_or(
+            "this model has no chat template, as is usual for a base model: use /v1/completions, \
+             or add a chat_template.jinja to its folder",
+        )?;
+        let compile = || {
+            let mut jinja = jinja::environment()?;
+            jinja.add_template_owned(USUAL, usual)?;
+            if let Some(for_tools) = settings.tool_template.clone() {
+                jinja.add_template_owned(FOR_TOOLS, for_tools)?;
+            }
+            Ok(jinja)
+        };
+        let broken = |error: minijinja::Error| format!("this model's chat template cannot be read: {error}");
+        Ok(Self {
+            jinja: compile().map_err(broken)?,
+            special_tokens: settings.special_tokens.clone(),
+            tokenizer,
+        })
+    }
+
+    /// The prompt, with the caller's text escaped.
+    pub fn render(&self, input: Input) -> Result<String, PromptError> {
+        let for_tools = self.jinja.get_template(FOR_TOOLS).ok().filter(|_| !input.tools.is_empty());
+        let template = for_tools.map_or_else(|| self.jinja.get_template(USUAL), Ok).map_err(refusal)?;
+        let mut text = template.render(Serde(self.variables(input)?)).map_err(refusal)?;
+        if input.ending == Ending::Continue {
+            let lost = || Part::Messages.invalid("the chat template leaves out the message to continue");
+            let (kept, rest) = text.split_at(text.rfind(CUT.trim_end()).ok_or_else(lost)?);
+            text.truncate(if rest.starts_with(CUT) { kept.len() } else { kept.trim_end().len() });
+        }
+        Ok(text)
+    }
+
+    fn variables(&self, input: Input) -> Result<Map<String, Value>, PromptError> {
+        let mut messages: Vec<Value> = input.messages.iter().map(message_json).collect();
+        if let (Ending::Continue, Some(json), Some(last)) =
+            (input.ending, messages.last_mut(), input.messages.last())
+        {
+            json["content"] = format!("{}{CUT}", last.content).into();
+        }
+        let tools = (!input.tools.is_empty()).then(|| Value::from_iter(input.tools.iter().map(tool_json)));
+        let mut variables = input.kwargs.cloned().unwrap_or_default();
+        variables.entry("documents").or_insert(Value::Null);
+        for (name, value) in [
+            ("messages", messages.into()),
+            ("tools", tools.into()),
+            ("add_generation_prompt", (input.ending == Ending::NewTurn).into()),
+        ] {
+            if variables.insert(name.into(), value).is_some() {
+                return Err(Part::TemplateKwargs.invalid(format!("`{name}` is set by the request itself")));
+            }
+        }
+        variables.values_mut().for_each(|value| self.escape(value));
+        for (name, token) in &self.special_tokens {
+            variables.entry(name).or_insert_with(|| token.as_str().into());
+        }
+        Ok(variables)
+    }
+
+    fn escape(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.tokenizer.escape(text).into_owned(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.escape(item)),
+            Value::Object(entries) => {
+                for (key, mut item) in std::mem::take(entries) {
+                    self.escape(&mut item);
+                    entries.insert(self.tokenizer.escape(&key).into_owned(), item);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn refusal(error: minijinja::Error) -> PromptError {
+    Part::Messages.invalid(match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => format!("the chat template took more than {} steps", jinja::MAX_STEPS),
+        (ErrorKind::InvalidOperation, Some(why)) => format!("the chat template refused the messages: {why}"),
+        _ => format!("the chat template failed: {error}"),
+    })
+}
+
+/// Templates ask whether a key is there, so an absent value has no key.
+fn without_nulls(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, value| !value.is_null()));
+    object
+}
+
+fn message_json(message: &Message) -> Value {
+    let calls = message.tool_calls.iter().map(|call| {
+        json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments(call)}})
+    });
+    without_nulls(json!({
+        "role": message.role,
+        "content": message.content,
+        "name": message.name,
+        "reasoning_content": message.reasoning,
+        "tool_calls": (!message.tool_calls.is_empty()).then(|| Value::from_iter(calls)),
+        "tool_call_id": message.tool_call_id,
+    }))
+}
+
+/// Templates expect an object. Arguments that were cut short stay the string that they are.
+pub(super) fn arguments(call: &ToolCall) -> Value {
+    match call.arguments.trim() {
+        "" => json!({}),
+        text => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
+    }
+}
+
+pub(super) fn tool_json(tool: &Tool) -> Value {
+    let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
+    json!({"type": "function", "function": without_nulls(function)})
+}

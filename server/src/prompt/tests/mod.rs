@@ -1,0 +1,1 @@
+//! Tests on small tokenizers and templates that are made here.

@@ -1,0 +1,193 @@
+//! Text to tokens and back.
+//!
+//! The `tokenizers` crate finds added tokens, normalises and splits into words. The vocabulary and the
+//! merges are ours, and stay in the mapped pack: building that crate's tables would be most of a cold start.
+
+mod bpe;
+mod decode;
+mod escape;
+mod file;
+mod vocabulary;
+
+use std::{borrow::Cow, sync::Arc};
+
+use tokenizers::{
+    AddedToken, AddedVocabulary, Model, NormalizerWrapper, OffsetType, PreTokenizer, PreTokenizerWrapper,
+};
+
+pub use self::decode::Detokenizer;
+use self::{
+    bpe::Bpe,
+    decode::Spelling,
+    escape::Escaper,
+    file::Stages,
+    vocabulary::{Kind, Vocabulary},
+};
+pub(super) use self::{escape::MARK, file::TokenizerFile};
+use super::{
+    Part, PromptError, TAGS,
+    pack::{Pack, Section},
+};
+
+/// A text up to this size is counted exactly even when it is too long.
+const EXACT_COUNT_BYTES: usize = 64 * 1024;
+/// A larger one is first counted a window at a time, so that the work stops near the limit.
+const WINDOW_BYTES: usize = 8 * 1024;
+/// More tokens than a cut between two windows adds.
+const CUT_TOKENS: usize = 32;
+
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Parts>);
+
+struct Parts {
+    added: AddedVocabulary,
+    added_tokens: Vec<AddedToken>,
+    escaper: Escaper,
+    normalizer: Option<NormalizerWrapper>,
+    pre_tokenizer: Option<PreTokenizerWrapper>,
+    bpe: Bpe,
+    spelling: Spelling,
+    frame: [Vec<u32>; 2],
+    longest_token_bytes: usize,
+}
+
+/// Whether a text has been through [`Tokenizer::escape`].
+#[derive(Clone, Copy, PartialEq)]
+enum Marks {
+    Absent,
+    Present,
+}
+
+impl Tokenizer {
+    pub(super) fn new(pack: Pack) -> tokenizers::Result<Self> {
+        let stages: Stages = serde_json::from_slice(pack.bytes(Section::Stages))?;
+        let Stages { normalizer, pre_tokenizer, added_tokens, rules, spelling, frame, .. } = stages;
+        let bpe = Bpe { vocabulary: Vocabulary(pack), rules };
+        let mut added = AddedVocabulary::new();
+        added.add_tokens(added_tokens.iter().cloned(), &bpe, normalizer.as_ref())?;
+        Ok(Self(Arc::new(Parts {
+            added,
+            escaper: Escaper::new(&added_tokens),
+            added_tokens,
+            normalizer,
+            pre_tokenizer,
+            bpe,
+            spelling,
+            frame,
+            longest_token_bytes: stages.longest_token_bytes.max(1),
+        })))
+    }
+
+    /// Special-token text becomes that token. `add_special` adds what the model wants around a text, but
+    /// no second BOS.
+    pub fn encode(&self, text: &str, add_special: bool, limit: usize) -> Result<Vec<u32>, PromptError> {
+        let ids = self.encode_within(text, Marks::Absent, limit)?;
+        let [before, after] = &self.0.frame;
+        match add_special {
+            true => within([before, ids.strip_prefix(&before[..]).unwrap_or(&ids), after].concat(), limit),
+            false => Ok(ids),
+        }
+    }
+
+    /// Special-token text stays text.
+    pub fn encode_plain(&self, text: &str, limit: usize) -> Result<Vec<u32>, PromptError> {
+        self.check_size(text.len(), limit)?;
+        self.encode_escaped(&self.escape(text), limit)
+    }
+
+    /// Special tokens give their text, and unknown ids give none.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        let bytes: Vec<u8> = ids.iter().flat_map(|id| self.token_bytes(*id)).collect();
+        let unspaced = bytes.strip_prefix(b" ").filter(|_| self.adds_space());
+        String::from_utf8_lossy(unspaced.unwrap_or(&bytes)).into_owned()
+    }
+
+    /// These may be only part of a character.
+    pub fn token_bytes(&self, id: u32) -> Vec<u8> {
+        let vocabulary = &self.0.bpe.vocabulary;
+        self.0.spelling.bytes(vocabulary.text(id), vocabulary.kind(id))
+    }
+
+    pub fn vocab_size(&self) -> usize {
+        self.0.bpe.vocabulary.size()
+    }
+
+    pub fn detokenizer(&self) -> Detokenizer {
+        Detokenizer::new(self.clone())
+    }
+
+    /// Makes a caller's text safe to join to a template's, for [`Self::encode_escaped`].
+    pub(super) fn escape<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.0.escaper.escape(text, &self.0.added_tokens)
+    }
+
+    pub(super) fn encode_escaped(&self, text: &str, limit: usize) -> Result<Vec<u32>, PromptError> {
+        self.encode_within(text, Marks::Present, limit)
+    }
+
+    /// Refuses a text that would be too long even if it were made of the longest tokens.
+    pub(super) fn check_size(&self, bytes: usize, limit: usize) -> Result<(), PromptError> {
+        at_least(bytes / self.0.longest_token_bytes, limit)
+    }
+
+    /// Whether an answer shows nothing for this token. Tags show, since the reply parser needs them.
+    pub(super) fn is_silent(&self, id: u32) -> bool {
+        let vocabulary = &self.0.bpe.vocabulary;
+        vocabulary.kind(id) == Kind::Special && !TAGS.contains(&vocabulary.text(id))
+    }
+
+    pub(super) fn id(&self, token: &str) -> Option<u32> {
+        self.0.bpe.vocabulary.id(token)
+    }
+
+    pub(super) fn adds_space(&self) -> bool {
+        self.0.spelling.adds_space
+    }
+
+    fn encode_within(&self, text: &str, marks: Marks, limit: usize) -> Result<Vec<u32>, PromptError> {
+        // A mark takes three bytes, and follows at least one.
+        self.check_size(if marks == Marks::Present { text.len() / 4 } else { text.len() }, limit)?;
+        if text.len() > EXACT_COUNT_BYTES.max(limit) {
+            let (mut rest, mut tokens) = (text, 0);
+            while !rest.is_empty() {
+                let window;
+                (window, rest) = rest.split_at(rest.floor_char_boundary(WINDOW_BYTES));
+                tokens += self.run_stages(window, marks)?.len().saturating_sub(CUT_TOKENS);
+                at_least(tokens, limit)?;
+            }
+        }
+        within(self.run_stages(text, marks)?, limit)
+    }
+
+    fn run_stages(&self, text: &str, marks: Marks) -> Result<Vec<u32>, PromptError> {
+        let Parts { added, normalizer, pre_tokenizer, bpe, .. } = &*self.0;
+        let run = || {
+            let mut runs = added.extract_and_normalize(normalizer.as_ref(), text);
+            if marks == Marks::Present {
+                runs.normalize(|run| {
+                    escape::unescape(run);
+                    Ok(())
+                })?;
+            }
+            if let Some(pre_tokenizer) = pre_tokenizer {
+                pre_tokenizer.pre_tokenize(&mut runs)?;
+            }
+            runs.tokenize(|word| bpe.tokenize(word.get()))?;
+            runs.into_encoding(None, 0, OffsetType::None)
+        };
+        let failed = |error| Part::Messages.invalid(format!("the text cannot be tokenized: {error}"));
+        Ok(run().map_err(failed)?.get_ids().to_vec())
+    }
+}
+
+fn at_least(tokens: usize, limit: usize) -> Result<(), PromptError> {
+    if tokens > limit { Err(PromptError::TooLong { limit, tokens, exact: false }) } else { Ok(()) }
+}
+
+fn within(ids: Vec<u32>, limit: usize) -> Result<Vec<u32>, PromptError> {
+    if ids.len() > limit {
+        Err(PromptError::TooLong { limit, tokens: ids.len(), exact: true })
+    } else {
+        Ok(ids)
+    }
+}

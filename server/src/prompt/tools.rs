@@ -1,0 +1,204 @@
+//! How tools, calls and results reach a model, and which calls its answer may hold.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    CALL_CLOSE, CALL_OPEN, Chat, Message, Part, PromptError, Role, Tool, ToolCall, ToolChoice,
+    template::{self, Dumps, Input, Template},
+};
+
+const MAX_TOOLS: usize = 128;
+/// Ends a weak model's loop of calls with an answer that is still valid.
+const MAX_CALLS: usize = 32;
+
+/// How a model writes a call. Both forms are a JSON object with a name and then the arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CallSyntax {
+    /// Between `<tool_call>` tags, as Qwen and SmolLM3 do. Models with no form of their own are taught it.
+    Tagged,
+    /// The object is the whole answer, as in Llama 3.
+    Bare,
+}
+
+impl CallSyntax {
+    /// The first text of a call.
+    pub fn trigger(self) -> &'static str {
+        match self {
+            Self::Tagged => CALL_OPEN,
+            Self::Bare => "{",
+        }
+    }
+
+    /// The text from the trigger to the arguments, cut where JSON's tokens end.
+    pub fn lead(self, name: &str) -> Vec<String> {
+        let (start, key) = match self {
+            Self::Tagged => (&["\n", "{"][..], "\"arguments\""),
+            Self::Bare => (&[][..], "\"parameters\""),
+        };
+        let name = Value::from(name).to_string();
+        start.iter().chain(&["\"name\"", ": ", &name, ", ", key, ": "]).map(|part| part.to_string()).collect()
+    }
+
+    /// All the text before the arguments.
+    pub fn head(self, name: &str) -> String {
+        format!("{}{}", self.trigger(), self.lead(name).concat())
+    }
+
+    /// The text after the arguments.
+    pub fn tail(self) -> String {
+        match self {
+            Self::Tagged => format!("}}\n{CALL_CLOSE}"),
+            Self::Bare => "}".into(),
+        }
+    }
+}
+
+/// The calls that one answer may hold.
+pub(super) struct Calls<'a> {
+    pub syntax: CallSyntax,
+    pub tools: Vec<&'a Tool>,
+    pub required: bool,
+    pub at_most: usize,
+}
+
+impl<'a> Calls<'a> {
+    pub fn allowed(chat: &'a Chat, syntax: impl FnOnce() -> CallSyntax) -> Result<Option<Self>, PromptError> {
+        check_tools(&chat.tools)?;
+        let required = matches!(chat.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let mut tools: Vec<&Tool> = chat.tools.iter().collect();
+        match &chat.tool_choice {
+            ToolChoice::None => return Ok(None),
+            ToolChoice::Auto if tools.is_empty() => return Ok(None),
+            ToolChoice::Required if tools.is_empty() => {
+                return Err(Part::ToolChoice.invalid("a tool call is required, but `tools` is empty"));
+            }
+            ToolChoice::Named(name) => {
+                tools.retain(|tool| tool.name == *name);
+                if tools.is_empty() {
+                    return Err(Part::ToolChoice.invalid(format!("no tool in `tools` is named {name:?}")));
+                }
+            }
+            ToolChoice::Auto | ToolChoice::Required => {}
+        }
+        let syntax = syntax();
+        let named = matches!(chat.tool_choice, ToolChoice::Named(_));
+        let single = chat.single_tool_call || named || syntax == CallSyntax::Bare;
+        Ok(Some(Self { syntax, tools, required, at_most: if single { 1 } else { MAX_CALLS } }))
+    }
+
+    pub fn may_follow_text(&self) -> bool {
+        !self.required && self.syntax == CallSyntax::Tagged
+    }
+}
+
+fn check_tools(tools: &[Tool]) -> Result<(), PromptError> {
+    if tools.len() > MAX_TOOLS {
+        return Err(
+            Part::Tools.invalid(format!("there are {} tools, and the limit is {MAX_TOOLS}", tools.len()))
+        );
+    }
+    let mut names = HashSet::new();
+    match tools.iter().find(|tool| tool.name.is_empty() || !names.insert(&tool.name)) {
+        Some(tool) if tool.name.is_empty() => Err(Part::Tools.invalid("a tool has an empty name")),
+        Some(tool) => Err(Part::Tools.invalid(format!("two tools are named {:?}", tool.name))),
+        None => Ok(()),
+    }
+}
+
+/// What a template does with tools. Whatever it leaves out, we write into the messages.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct ToolSupport {
+    pub syntax: CallSyntax,
+    lists_tools: bool,
+    writes_calls: bool,
+    takes_system: bool,
+}
+
+impl ToolSupport {
+    /// Renders small conversations and looks at the result, which also works for a fine-tune's template.
+    pub fn probe(template: &Template) -> Self {
+        let tools = [Tool {
+            name: "probe_tool".into(),
+            description: Some("A probe.".into()),
+            parameters: Some(json!({"type": "object", "properties": {}})),
+        }];
+        let render = |messages: &[Message], tools: &[Tool]| {
+            template.render(Input { messages, tools, ..Input::default() }).unwrap_or_default()
+        };
+        let question = Message::new(Role::User, "Hi");
+        let call = ToolCall { id: "call00001".into(), name: "probe_call".into(), arguments: "{}".into() };
+        let history =
+            [question.clone(), Message { tool_calls: vec![call], ..Message::new(Role::Assistant, "") }];
+        let (listing, calling) = (render(&history[..1], &tools), render(&history, &tools));
+
+        let written = [CallSyntax::Tagged, CallSyntax::Bare]
+            .into_iter()
+            .find(|syntax| calling.contains(&syntax.head("probe_call")));
+        let described = listing.contains(CALL_OPEN) && listing.contains("\"arguments\"");
+        let lists_tools = listing.contains("probe_tool") && (written.is_some() || described);
+        let system = [Message::new(Role::System, "probe_system"), question];
+        Self {
+            syntax: written.filter(|_| lists_tools).unwrap_or(CallSyntax::Tagged),
+            lists_tools,
+            writes_calls: lists_tools && written.is_some(),
+            takes_system: render(&system, &[]).contains("probe_system"),
+        }
+    }
+
+    /// The messages and tools to give the template.
+    pub fn adapt<'a>(self, messages: &[Message], tools: &'a [Tool]) -> (Vec<Message>, &'a [Tool]) {
+        let mut messages = if self.writes_calls { messages.to_vec() } else { spell_out_history(messages) };
+        if self.lists_tools || tools.is_empty() {
+            return (messages, tools);
+        }
+        let listing = list_tools(tools);
+        match messages.first_mut() {
+            Some(first) if first.role == Role::System => first.content += &format!("\n\n{listing}"),
+            Some(first) if !self.takes_system => first.content.insert_str(0, &format!("{listing}\n\n")),
+            _ => messages.insert(0, Message::new(Role::System, listing)),
+        }
+        (messages, &[])
+    }
+}
+
+fn list_tools(tools: &[Tool]) -> String {
+    let lines = tools.iter().map(|tool| Dumps::default().text(&template::tool_json(tool)["function"]) + "\n");
+    let syntax = CallSyntax::Tagged;
+    format!(
+        "You can call these tools:\n{}\nTo call a tool, reply in this form:\n{}{{...}}{}\n\
+         Its result comes back in <tool_response> tags. If no tool helps, answer in plain text.",
+        lines.collect::<String>(),
+        syntax.head("tool name"),
+        syntax.tail(),
+    )
+}
+
+/// Calls become the assistant's text, and results the user's. Results that follow each other, and a user
+/// message after them, share one turn, since some templates insist that turns alternate.
+fn spell_out_history(messages: &[Message]) -> Vec<Message> {
+    let mut spelled: Vec<Message> = Vec::with_capacity(messages.len());
+    let mut after_result = false;
+    for original in messages {
+        let mut message = original.clone();
+        for call in std::mem::take(&mut message.tool_calls) {
+            let (syntax, arguments) =
+                (CallSyntax::Tagged, Dumps::default().text(&template::arguments(&call)));
+            let gap = if message.content.is_empty() { "" } else { "\n" };
+            message.content += &format!("{gap}{}{arguments}{}", syntax.head(&call.name), syntax.tail());
+        }
+        if message.role == Role::Tool {
+            message =
+                Message::new(Role::User, format!("<tool_response>\n{}\n</tool_response>", message.content));
+        }
+        match spelled.last_mut() {
+            Some(last) if after_result && message.role == Role::User => {
+                last.content += &format!("\n{}", message.content);
+            }
+            _ => spelled.push(message),
+        }
+        after_result = original.role == Role::Tool;
+    }
+    spelled
+}
