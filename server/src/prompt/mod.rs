@@ -151,8 +151,12 @@ impl Prompter {
             let messages = vec![Message::new(Role::System, system), Message::new(Role::User, question)];
             self.chat(&Chat { messages, ..Chat::default() }, usize::MAX).map(|prompt| prompt.tokens)
         };
-        let (one, other) = (tokens("A")?, tokens("?")?);
-        Ok(one.into_iter().zip(other).take_while(|(a, b)| a == b).map(|(token, _)| token).collect())
+        // These differ in their first token, and in whether it merges with the template's last one.
+        let mut prefix = tokens("the")?;
+        for other in [tokens("?")?, tokens("\n")?] {
+            prefix.truncate(prefix.iter().zip(&other).take_while(|(a, b)| a == b).count());
+        }
+        Ok(prefix)
     }
 
     /// A model thinks if its template knows the tags, unless the prompt has already closed them.

@@ -34,7 +34,7 @@ pub(super) fn arguments(parameters: Option<&Value>) -> Result<String, String> {
 
 /// `\d` and `\w` mean ASCII, as they do in a schema's patterns.
 fn regex(pattern: &str) -> String {
-    format!("/(?:{})/", llguidance::regex_to_lark(pattern, "dw"))
+    if pattern.is_empty() { literal("") } else { format!("/{}/", llguidance::regex_to_lark(pattern, "dw")) }
 }
 
 fn literal(text: &str) -> String {
@@ -84,9 +84,9 @@ impl Answer<'_> {
         // The lexer takes the longest match, so free text must not be able to swallow an opening tag.
         let mut text = "ANY".to_owned();
         if self.thinking == Thinking::Optional {
-            text += &format!(" & ~({} ANY)", literal(THINK_OPEN));
+            text += &format!(" & ~(GAP {} ANY)", literal(THINK_OPEN));
         }
-        let mut rules = vec![format!("calls: call{more}")];
+        let mut rules = vec![format!("calls: call{more}"), "GAP: /[ \\n]*/".into()];
         rules.push(match (calls.required, self.content, calls.syntax) {
             (true, ..) => format!("answer: {announce}{trigger} calls"),
             (false, Some(_), _) => format!("answer: content | {announce}{trigger} calls"),
@@ -94,7 +94,7 @@ impl Answer<'_> {
                 format!("answer: TEXT | lead_in calls\nTEXT: {text}\nlead_in[lazy]: (ANY {trigger}) & TEXT")
             }
             (false, None, CallSyntax::Bare) => {
-                format!("answer: TEXT | {announce}{trigger} calls\nTEXT: {text} & ~({trigger} ANY)")
+                format!("answer: TEXT | {announce}{trigger} calls\nTEXT: {text} & ~(GAP {trigger} ANY)")
             }
         });
         let tail = literal(&calls.syntax.tail());

@@ -20,6 +20,17 @@ const MAX_GRAMMAR_BYTES: usize = 256 * 1024;
 const CACHED_GRAMMARS: NonZero<usize> = NonZero::new(32).unwrap();
 /// Llama 3 may write this special token before a call.
 const CALL_TOKEN: &str = "<|python_tag|>";
+/// Of each line of a complaint, which may quote a long pattern.
+const MAX_LINE_BYTES: usize = 240;
+/// Words in the compiler's complaints, and the keyword that each is about.
+const KEYWORDS: [(&str, &str); 6] = [
+    ("coerce_one_of", "oneOf"),
+    ("regex parse error", "pattern"),
+    ("Regex is empty", "pattern"),
+    ("if regex is empty", "pattern"),
+    ("Pointer '", "$ref"),
+    ("Resource '", "$ref"),
+];
 
 pub(super) struct Grammars {
     tokenizer: Tokenizer,
@@ -120,5 +131,17 @@ fn subject(format: &Format) -> &'static str {
 
 /// The compiler's complaint, without its quotation of our grammar, which the caller has never seen.
 fn explain(error: &str) -> String {
-    error.to_owned()
+    let is_quotation = |line: &&str| line.split_once(" | ").is_some_and(|(at, _)| at.parse::<u32>().is_ok());
+    let lines = error.lines().map(str::trim).take_while(|line| !is_quotation(line));
+    let lines = lines.filter(|line| line.contains(|character| character != '^'));
+    let text = Vec::from_iter(lines.map(|line| &line[..line.floor_char_boundary(MAX_LINE_BYTES)])).join(" ");
+    let Some((_, complaint)) = text.split_once("failed to compile JSON schema: ") else {
+        let located = text.strip_prefix("at ").and_then(|text| text.split_once("): "));
+        return located.map_or(&*text, |(_, complaint)| complaint).to_owned();
+    };
+    match KEYWORDS.iter().find(|(sign, _)| complaint.contains(sign)) {
+        Some((_, "oneOf")) => "`oneOf` needs branches that cannot both match: use `anyOf`".into(),
+        Some((_, keyword)) => format!("`{keyword}`: {complaint}"),
+        None => complaint.to_owned(),
+    }
 }

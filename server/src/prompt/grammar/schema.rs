@@ -25,9 +25,7 @@ pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
     let mut combines = false;
     visit(&mut schema, &mut |node| {
         combines |= combines_schemas(node);
-        if node.get("format").and_then(Value::as_str).is_some_and(|name| !DEFINED_FORMATS.contains(&name)) {
-            node.shift_remove("format");
-        }
+        node.retain(|keyword, value| !constrains_nothing(keyword, value));
         check_counts(node)
     })?;
     if !combines {
@@ -54,6 +52,17 @@ pub(super) fn prepare_arguments(parameters: Option<&Value>) -> Result<Value, Str
         return Err("`type` must be \"object\"".into());
     }
     prepare(&schema)
+}
+
+/// Pydantic and Zod write these, and the compiler would refuse them.
+fn constrains_nothing(keyword: &str, value: &Value) -> bool {
+    match keyword {
+        "format" => value.as_str().is_some_and(|name| !DEFINED_FORMATS.contains(&name)),
+        "propertyNames" => *value == json!({"type": "string"}),
+        "uniqueItems" => *value == false,
+        "deprecated" | "contentSchema" => true,
+        _ => false,
+    }
 }
 
 fn check_counts(node: &Object) -> Result<(), String> {

@@ -1,1 +1,14 @@
 //! Tests on small tokenizers and templates that are made here.
+
+mod fixtures;
+mod grammars;
+mod replies;
+mod sources;
+mod templates;
+mod tokenizers;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+}
