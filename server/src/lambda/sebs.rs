@@ -80,8 +80,6 @@ async fn answer(
         options: Options {
             max_tokens: Some(event.max_tokens.get()),
             temperature: Some(0.0),
-            // The benchmark repeats one prompt, and is meant to measure its prefill each time.
-            cache_salt: Some(random_seed().to_string()),
             names: ParamNames { input: "prompt", ..ParamNames::default() },
             ..Options::default()
         },

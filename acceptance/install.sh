@@ -1,0 +1,61 @@
+# shellcheck shell=bash
+# Sourced by the scripts in this folder. Installs outside programs once, under $ACCEPTANCE_TOOLS.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export ACCEPTANCE_TOOLS=${ACCEPTANCE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/tealight-acceptance}
+mkdir -p "$ACCEPTANCE_TOOLS/bin"
+export PATH=$ACCEPTANCE_TOOLS/venv/bin:$ACCEPTANCE_TOOLS/bin:$PATH
+
+# The newest adapter on crates.io. The images pin a later one, which is published only as an image.
+adapter_version=1.0.0-rc1
+sam_cli_version=1.170.0
+
+die() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# need PROGRAM ADVICE
+need() {
+    command -v "$1" >/dev/null || die "$1 is missing. $2"
+}
+
+install_python_packages() {
+    need python3 "Install Python 3.11 or later."
+    local venv=$ACCEPTANCE_TOOLS/venv requirements=$root/acceptance/requirements.txt
+    cmp -s "$requirements" "$venv/requirements.txt" && return
+    python3 -m venv "$venv" || die "cannot make a virtual environment. On Debian, install python3-venv."
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$requirements"
+    cp "$requirements" "$venv/"
+}
+
+install_adapter() {
+    [ -x "$ACCEPTANCE_TOOLS/bin/lambda-adapter" ] && return
+    need cargo "Install Rust (https://rustup.rs); the Lambda Web Adapter is built from source."
+    echo "Building the Lambda Web Adapter $adapter_version"
+    CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_STRIP=true cargo install --quiet --locked --debug \
+        --root "$ACCEPTANCE_TOOLS" lambda_web_adapter --version "$adapter_version"
+}
+
+# AWS ships its Runtime Interface Emulator inside the SAM CLI's wheel.
+install_emulator() {
+    local emulator=$ACCEPTANCE_TOOLS/bin/aws-lambda-rie wheel=$ACCEPTANCE_TOOLS/wheel arch
+    [ -x "$emulator" ] && return
+    arch=$(uname -m)
+    pip install --quiet --disable-pip-version-check --no-compile --no-deps --upgrade --target "$wheel" \
+        "aws-sam-cli==$sam_cli_version"
+    install "$wheel/samcli/local/rapid/aws-lambda-rie-${arch/aarch64/arm64}" "$emulator"
+    rm -r "$wheel"
+}
+
+install_minio() {
+    command -v minio >/dev/null && return
+    local conda
+    conda=$(command -v micromamba mamba conda | head -n 1) || true
+    [ -n "$conda" ] ||
+        die "minio is missing. Put it on PATH, or install micromamba, mamba or conda to get it from conda-forge."
+    "$conda" create --yes --quiet --prefix "$ACCEPTANCE_TOOLS/minio" --override-channels -c conda-forge minio-server
+    ln -sf "$ACCEPTANCE_TOOLS/minio/bin/minio" "$ACCEPTANCE_TOOLS/bin/"
+}
+
+[ "$(uname -s)" = Linux ] || die "the Lambda emulator runs only on Linux."

@@ -1,0 +1,4 @@
+#!/bin/sh
+# On Lambda the platform starts the adapter, as an extension.
+lambda-adapter &
+exec "$SERVER"

@@ -1,0 +1,27 @@
+#!/bin/sh
+# Usage: compile.sh x86_64|aarch64. Installs the builder's own server, which packs the model, and fills
+# /rootfs with the server for that architecture and all that it needs to run.
+set -eu
+arch=$1
+gnu=$arch-linux-gnu
+out=${CARGO_TARGET_DIR:-target}
+
+cargo build --release --locked -p tealight
+install "$out/release/tealight" /usr/local/bin/
+server=$out/release/tealight
+if [ "$arch" != "$(uname -m)" ]; then
+    target=$arch-unknown-linux-gnu
+    cargo build --release --locked -p tealight --target "$target" --config "target.$target.linker='$gnu-gcc'"
+    server=$out/$target/release/tealight
+fi
+install -D --strip --strip-program="$gnu-strip" "$server" /rootfs/usr/local/bin/tealight
+
+# Only the libraries that the server links, and the loader that it names.
+loader=$("$gnu-readelf" --program-headers "$server" | sed -n 's/.*interpreter: \(.*\)]/\1/p')
+install -D "$("$gnu-gcc" -print-file-name="${loader##*/}")" "/rootfs$loader"
+for library in $("$gnu-readelf" --dynamic "$server" | sed -n 's/.*(NEEDED).*\[\(lib.*\)]/\1/p'); do
+    install -D "$("$gnu-gcc" -print-file-name="$library")" "/rootfs/lib/$gnu/$library"
+done
+
+install -D -m 644 /etc/ssl/certs/ca-certificates.crt /rootfs/etc/ssl/certs/ca-certificates.crt
+install -d -m 1777 /rootfs/tmp
