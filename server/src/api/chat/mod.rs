@@ -1,0 +1,155 @@
+//! POST /v1/chat/completions
+
+mod request;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::Response;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub use self::request::ChatRequest;
+use super::extract::JsonPair;
+use super::logprobs::TokenLogprob;
+use super::parameters::{Parameters, Validated};
+use super::reply::{self, Reply, Shape};
+use crate::app::App;
+use crate::context::RequestContext;
+use crate::error::{ApiError, ParamNames};
+use crate::generation::{self, Call, Choice, Delta, Finish, GenerationRequest, Input, ScoredToken};
+use crate::prompt::{Chat, Tokenizer};
+
+/// Answer a conversation
+#[utoipa::path(post, path = "/v1/chat/completions", operation_id = "createChatCompletion", request_body = ChatRequest,
+    responses((status = 200, description = "The answers, or their chunks as server-sent events",
+        content((Reply<ChatChoice> = "application/json"), ("text/event-stream")))))]
+pub async fn create(
+    State(app): State<Arc<App>>,
+    cx: RequestContext,
+    JsonPair(mut request, parameters): JsonPair<ChatRequest, Parameters>,
+) -> Result<Response, ApiError> {
+    let Validated { model, stream, format, mut options } = parameters.validate(ParamNames::default(), 1)?;
+    request.take_options(&mut options)?;
+    let input = Input::Chat(Chat { format, ..request.into_chat()? });
+
+    let lease = app.lease(&cx, model.as_deref()).await?;
+    let generation = generation::start(lease, &cx, GenerationRequest { input, options }).await?;
+    reply::respond::<ChatChoice>(generation, stream).await
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ChatChoice {
+    index: usize,
+    message: Answer,
+    logprobs: Option<ChatLogprobs>,
+    finish_reason: Option<Finish>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ChatAnswer)]
+struct Answer {
+    role: &'static str,
+    /// Null when the answer is only tool calls.
+    content: Option<String>,
+    refusal: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reasoning_content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ToolCall>,
+}
+
+#[derive(Serialize)]
+struct ChunkChoice {
+    index: usize,
+    delta: AnswerDelta,
+    logprobs: Option<ChatLogprobs>,
+    finish_reason: Option<Finish>,
+}
+
+#[derive(Serialize)]
+struct AnswerDelta {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    reasoning_content: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ToolCall>,
+}
+
+/// A stream gives a call's id, type and name once, and its arguments in pieces.
+#[derive(Serialize, ToSchema)]
+struct ToolCall {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#type: Option<&'static str>,
+    function: CalledFunction,
+}
+
+#[derive(Serialize, ToSchema)]
+struct CalledFunction {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+    arguments: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ChatLogprobs {
+    content: Vec<TokenLogprob>,
+    refusal: Option<Vec<TokenLogprob>>,
+}
+
+impl Shape for ChatChoice {
+    const ID_PREFIX: &str = "chatcmpl-";
+    const WHOLE: &str = "chat.completion";
+    const CHUNK: &str = "chat.completion.chunk";
+
+    fn whole(index: usize, choice: Choice, tokenizer: &Tokenizer) -> impl Serialize {
+        let message = Answer {
+            role: "assistant",
+            content: Some(choice.text).filter(|text| !text.is_empty() || choice.calls.is_empty()),
+            refusal: None,
+            reasoning_content: choice.reasoning,
+            tool_calls: choice
+                .calls
+                .into_iter()
+                .map(|call| ToolCall { index: None, ..call.into() })
+                .collect(),
+        };
+        Self { index, message, logprobs: logprobs(choice.tokens, tokenizer), finish_reason: choice.finish }
+    }
+
+    fn chunk(index: usize, delta: Delta, tokenizer: &Tokenizer) -> impl Serialize {
+        let is_first = delta.is_first;
+        let choice = Choice::from(delta);
+        let delta = AnswerDelta {
+            role: is_first.then_some("assistant"),
+            content: Some(choice.text).filter(|text| is_first || !text.is_empty()),
+            reasoning_content: choice.reasoning,
+            tool_calls: choice.calls.into_iter().map(Into::into).collect(),
+        };
+        ChunkChoice {
+            index,
+            delta,
+            logprobs: logprobs(choice.tokens, tokenizer),
+            finish_reason: choice.finish,
+        }
+    }
+}
+
+impl From<Call> for ToolCall {
+    fn from(Call { index, id, name, arguments }: Call) -> Self {
+        let r#type = id.is_some().then_some("function");
+        Self { index: Some(index), id, r#type, function: CalledFunction { name, arguments } }
+    }
+}
+
+fn logprobs(tokens: Vec<ScoredToken>, tokenizer: &Tokenizer) -> Option<ChatLogprobs> {
+    (!tokens.is_empty())
+        .then(|| ChatLogprobs { content: TokenLogprob::list(tokens, tokenizer), refusal: None })
+}

@@ -1,0 +1,166 @@
+//! A chat request's own fields.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use crate::api::conversation::{self, Content, Role, Tool, ToolChoice};
+use crate::api::extract::missing_field;
+use crate::api::parameters::{Refused, refuse, within};
+use crate::error::ApiError;
+use crate::generation::Options;
+use crate::limits;
+use crate::prompt::{self, Chat, Ending};
+
+#[derive(Deserialize, ToSchema)]
+pub struct ChatRequest {
+    #[schema(value_type = Vec<Message>, required, min_items = 1, max_items = 4096)]
+    messages: Option<Vec<Message>>,
+    tools: Option<Vec<Tool>>,
+    tool_choice: Option<ToolChoice>,
+    parallel_tool_calls: Option<bool>,
+    logprobs: Option<bool>,
+    #[schema(maximum = 20)]
+    top_logprobs: Option<usize>,
+    prediction: Option<Prediction>,
+    /// `none` turns a thinking model's thinking off, and any other value turns it on.
+    reasoning_effort: Option<String>,
+    /// Variables for the model's chat template.
+    #[schema(value_type = Option<Object>)]
+    chat_template_kwargs: Option<Map<String, Value>>,
+    /// Whether to open the assistant's turn. The default is true.
+    add_generation_prompt: Option<bool>,
+    /// Continues the last message in place of answering it.
+    continue_final_message: Option<bool>,
+
+    #[schema(ignore)]
+    modalities: Option<Vec<String>>,
+    #[schema(ignore)]
+    echo: Option<bool>,
+    #[schema(ignore, value_type = Value)]
+    audio: Refused,
+    #[schema(ignore, value_type = Value)]
+    functions: Refused,
+    #[schema(ignore, value_type = Value)]
+    function_call: Refused,
+    #[schema(ignore, value_type = Value)]
+    web_search_options: Refused,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ChatMessage)]
+struct Message {
+    role: Role,
+    content: Option<Content>,
+    name: Option<String>,
+    refusal: Option<String>,
+    reasoning_content: Option<String>,
+    tool_calls: Option<Vec<EarlierCall>>,
+    tool_call_id: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct EarlierCall {
+    id: Option<String>,
+    function: EarlierFunction,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct EarlierFunction {
+    name: String,
+    /// JSON, as text or as an object.
+    arguments: Option<Value>,
+}
+
+/// Text that the answer is expected to repeat. It changes the answer's speed, never its content.
+#[derive(Deserialize, ToSchema)]
+struct Prediction {
+    content: Content,
+}
+
+impl ChatRequest {
+    /// Moves this route's own options into `options`.
+    pub fn take_options(&mut self, options: &mut Options) -> Result<(), ApiError> {
+        let other_modality = self.modalities.iter().flatten().any(|modality| modality != "text");
+        refuse(&[
+            ("modalities", other_modality, "this server writes only text"),
+            ("audio", self.audio.is_some(), "this server writes only text"),
+            ("functions", self.functions.is_some(), "use `tools`"),
+            ("function_call", self.function_call.is_some(), "use `tool_choice`"),
+            (
+                "web_search_options",
+                self.web_search_options.is_some(),
+                "offer search as a function in `tools`",
+            ),
+            ("echo", self.echo == Some(true), "use /v1/completions"),
+        ])?;
+        let alternatives = within("top_logprobs", self.top_logprobs, 0..=limits::TOP_LOGPROBS)?.unwrap_or(0);
+        options.top_logprobs = (self.logprobs == Some(true)).then_some(alternatives);
+        if options.top_logprobs.is_none() && alternatives > 0 {
+            return Err(ApiError::invalid("top_logprobs", "`top_logprobs` needs `logprobs` to be true."));
+        }
+        let text = |prediction: Prediction| prediction.content.into_text(|| "prediction.content".into());
+        options.prediction = self.prediction.take().map(text).transpose()?;
+        Ok(())
+    }
+
+    pub fn has_messages(&self) -> bool {
+        self.messages.is_some()
+    }
+
+    pub fn into_chat(self) -> Result<Chat, ApiError> {
+        let Some(messages) = self.messages.filter(|messages| !messages.is_empty()) else {
+            return Err(ApiError::invalid("messages", "`messages` must hold at least one message."));
+        };
+        limits::check("messages", messages.len(), limits::MESSAGES, "messages")?;
+        let ending = match (self.continue_final_message, self.add_generation_prompt) {
+            (Some(true), Some(true)) => {
+                let message = "`continue_final_message` and `add_generation_prompt` cannot both be true.";
+                return Err(ApiError::invalid("continue_final_message", message));
+            }
+            (Some(true), _) => Ending::Continue,
+            (_, Some(false)) => Ending::Closed,
+            _ => Ending::NewTurn,
+        };
+        let messages = messages.into_iter().enumerate().map(|(index, message)| message.resolve(index));
+        Ok(Chat {
+            messages: messages.collect::<Result<_, _>>()?,
+            template_kwargs: conversation::template_kwargs(
+                self.chat_template_kwargs,
+                self.reasoning_effort.as_deref(),
+            ),
+            ending,
+            ..conversation::with_tools(self.tools, self.tool_choice, self.parallel_tool_calls)?
+        })
+    }
+}
+
+impl Message {
+    fn resolve(self, index: usize) -> Result<prompt::Message, ApiError> {
+        let param = || format!("messages[{index}].content");
+        let content = match (self.content, self.role) {
+            (Some(content), _) => content.into_text(param)?,
+            (None, Role::Assistant | Role::Tool) => self.refusal.unwrap_or_default(),
+            (None, _) => return Err(missing_field(&param())),
+        };
+        Ok(prompt::Message {
+            role: self.role.into(),
+            content,
+            name: self.name,
+            reasoning: self.reasoning_content,
+            tool_calls: self.tool_calls.into_iter().flatten().map(Into::into).collect(),
+            tool_call_id: self.tool_call_id,
+        })
+    }
+}
+
+impl From<EarlierCall> for prompt::ToolCall {
+    fn from(call: EarlierCall) -> Self {
+        let arguments = match call.function.arguments {
+            Some(Value::String(text)) => text,
+            Some(object) => object.to_string(),
+            None => "{}".into(),
+        };
+        Self { id: call.id.unwrap_or_default(), name: call.function.name, arguments }
+    }
+}

@@ -1,0 +1,112 @@
+//! POST /v1/completions
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::extract::JsonPair;
+use super::logprobs::LegacyLogprobs;
+use super::parameters::{Parameters, Validated, refuse, within};
+use super::reply::{self, Reply, Shape};
+use crate::app::App;
+use crate::context::RequestContext;
+use crate::error::{ApiError, ParamNames};
+use crate::generation::{self, Choice, Delta, Finish, GenerationRequest, Input, Prompt};
+use crate::limits;
+use crate::prompt::Tokenizer;
+
+#[derive(Deserialize, ToSchema)]
+pub struct CompletionRequest {
+    prompt: Prompts,
+    /// Begins the answer with the prompt, which `logprobs` then scores too.
+    echo: Option<bool>,
+    /// Scores each token, with this many alternatives.
+    #[schema(maximum = 20)]
+    logprobs: Option<usize>,
+    /// Whether a text prompt gets the model's start token. The default is true.
+    add_special_tokens: Option<bool>,
+    #[schema(ignore)]
+    suffix: Option<String>,
+    #[schema(ignore)]
+    best_of: Option<usize>,
+}
+
+/// Special-token text in a prompt is read as those tokens.
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a string, a list of token ids, or a list of either")]
+enum Prompts {
+    Text(String),
+    Tokens(Vec<u32>),
+    Texts(Vec<String>),
+    TokenLists(Vec<Vec<u32>>),
+}
+
+impl Prompts {
+    fn into_list(self) -> Vec<Prompt> {
+        match self {
+            Self::Text(text) => vec![Prompt::Text(text)],
+            Self::Tokens(tokens) => vec![Prompt::Tokens(tokens)],
+            Self::Texts(texts) => texts.into_iter().map(Prompt::Text).collect(),
+            Self::TokenLists(lists) => lists.into_iter().map(Prompt::Tokens).collect(),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CompletionChoice {
+    /// The prompt's position times `n`, plus the choice's.
+    index: usize,
+    text: String,
+    logprobs: Option<LegacyLogprobs>,
+    finish_reason: Option<Finish>,
+}
+
+impl Shape for CompletionChoice {
+    const ID_PREFIX: &str = "cmpl-";
+    const WHOLE: &str = "text_completion";
+    const CHUNK: &str = "text_completion";
+
+    fn whole(index: usize, choice: Choice, tokenizer: &Tokenizer) -> impl Serialize {
+        let logprobs = (!choice.tokens.is_empty()).then(|| LegacyLogprobs::new(choice.tokens, tokenizer));
+        Self { index, text: choice.text, logprobs, finish_reason: choice.finish }
+    }
+
+    fn chunk(index: usize, delta: Delta, tokenizer: &Tokenizer) -> impl Serialize {
+        Self::whole(index, delta.into(), tokenizer)
+    }
+}
+
+/// Continue prompts, or score them
+#[utoipa::path(post, path = "/v1/completions", operation_id = "createCompletion", request_body = CompletionRequest,
+    responses((status = 200, description = "The answers, or their chunks as server-sent events",
+        content((Reply<CompletionChoice> = "application/json"), ("text/event-stream")))))]
+pub async fn create(
+    State(app): State<Arc<App>>,
+    cx: RequestContext,
+    JsonPair(request, parameters): JsonPair<CompletionRequest, Parameters>,
+) -> Result<Response, ApiError> {
+    let names = ParamNames { input: "prompt", ..ParamNames::default() };
+    let Validated { model, stream, format, mut options } = parameters.validate(names, 0)?;
+    let picks_best = request.best_of.is_some_and(|best_of| best_of > options.choices.unwrap_or(1));
+    refuse(&[
+        (
+            "suffix",
+            request.suffix.is_some_and(|suffix| !suffix.is_empty()),
+            "put the model's infill tokens in `prompt`",
+        ),
+        ("best_of", picks_best, "ask for `n` answers with `logprobs`, and choose among them"),
+    ])?;
+    options.top_logprobs = within("logprobs", request.logprobs, 0..=limits::TOP_LOGPROBS)?;
+    let prompts = request.prompt.into_list();
+    limits::check("prompt", prompts.len(), limits::PROMPTS, "prompts")?;
+    let (echo, add_special_tokens) =
+        (request.echo.unwrap_or(false), request.add_special_tokens.unwrap_or(true));
+    let input = Input::Prompts { prompts, format, echo, add_special_tokens };
+
+    let lease = app.lease(&cx, model.as_deref()).await?;
+    let generation = generation::start(lease, &cx, GenerationRequest { input, options }).await?;
+    reply::respond::<CompletionChoice>(generation, stream).await
+}

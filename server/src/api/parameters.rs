@@ -1,0 +1,241 @@
+//! The fields that chat, completions and responses share.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::format::{self, ResponseFormat, StructuredOutputs};
+use crate::error::{ApiError, ParamNames};
+use crate::generation::Options;
+use crate::limits;
+use crate::prompt::Format;
+
+/// A field that is known, and refused when it is set.
+pub type Refused = Option<IgnoredAny>;
+
+/// Null means absent, and unknown fields are ignored. Sampling defaults come from the model.
+#[derive(Deserialize, ToSchema)]
+pub struct Parameters {
+    /// The served model. It may be left out.
+    pub model: Option<String>,
+    stream: Option<bool>,
+    stream_options: Option<StreamOptions>,
+    max_tokens: Option<usize>,
+    /// Wins over `max_tokens`.
+    max_completion_tokens: Option<usize>,
+    /// Wins over both other caps.
+    max_output_tokens: Option<usize>,
+    min_tokens: Option<usize>,
+    #[schema(minimum = 1, maximum = 128)]
+    n: Option<usize>,
+    #[schema(minimum = 0, maximum = 2)]
+    temperature: Option<f32>,
+    #[schema(minimum = 0, maximum = 1)]
+    top_p: Option<f32>,
+    /// Zero and -1 keep every token.
+    top_k: Option<i64>,
+    #[schema(minimum = 0, maximum = 1)]
+    min_p: Option<f32>,
+    #[schema(value_type = Option<i64>)]
+    seed: Option<i128>,
+    #[schema(minimum = -2, maximum = 2)]
+    presence_penalty: Option<f32>,
+    #[schema(minimum = -2, maximum = 2)]
+    frequency_penalty: Option<f32>,
+    #[schema(minimum = 0.01, maximum = 100)]
+    repetition_penalty: Option<f32>,
+    /// From token ids to biases between -100 and 100.
+    logit_bias: Option<BTreeMap<String, f32>>,
+    stop: Option<Stop>,
+    stop_token_ids: Option<Vec<u32>>,
+    include_stop_str_in_output: Option<bool>,
+    ignore_eos: Option<bool>,
+    /// Requests share cached prefixes only when their salts are equal.
+    cache_salt: Option<String>,
+    response_format: Option<ResponseFormat>,
+    structured_outputs: Option<StructuredOutputs>,
+    guided_choice: Option<Vec<String>>,
+    guided_regex: Option<String>,
+    /// A JSON schema, or its text.
+    guided_json: Option<Value>,
+
+    #[schema(ignore, value_type = Value)]
+    guided_grammar: Refused,
+    #[schema(ignore, value_type = Value)]
+    allowed_token_ids: Refused,
+    #[schema(ignore, value_type = Value)]
+    prompt_logprobs: Refused,
+    #[schema(ignore, value_type = Value)]
+    truncate_prompt_tokens: Refused,
+    #[schema(ignore, value_type = Value)]
+    chat_template: Refused,
+    #[schema(ignore, value_type = Value)]
+    moderation: Refused,
+    #[schema(ignore, value_type = Value)]
+    bad_words: Option<Vec<IgnoredAny>>,
+    #[schema(ignore)]
+    use_beam_search: Option<bool>,
+    #[schema(ignore)]
+    skip_special_tokens: Option<bool>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+pub struct StreamOptions {
+    /// Ends the stream with a chunk that has usage and no choices.
+    pub include_usage: Option<bool>,
+    /// With `include_usage`, puts the usage so far in every chunk.
+    pub continuous_usage_stats: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+enum Stop {
+    One(String),
+    Many(Vec<String>),
+}
+
+/// The shared fields, checked.
+pub struct Validated {
+    pub model: Option<String>,
+    /// Some when the reply is to be streamed.
+    pub stream: Option<StreamOptions>,
+    pub format: Format,
+    pub options: Options,
+}
+
+impl Parameters {
+    /// `least_tokens` is the lowest cap that the route takes.
+    pub fn validate(self, mut names: ParamNames, least_tokens: usize) -> Result<Validated, ApiError> {
+        self.refuse_unsupported()?;
+        let max_tokens = self.max_tokens(least_tokens)?;
+        let (format_name, format) = format::at_most_one([
+            (
+                "response_format",
+                self.response_format.map(|format| format.resolve("response_format")).transpose()?,
+            ),
+            ("structured_outputs", self.structured_outputs.map(StructuredOutputs::resolve).transpose()?),
+            ("guided_choice", self.guided_choice.map(Format::Choice)),
+            ("guided_regex", self.guided_regex.map(Format::Regex)),
+            ("guided_json", self.guided_json.map(|json| format::schema("guided_json", json)).transpose()?),
+        ])?
+        .unwrap_or((names.format, Format::Text));
+        names.format = format_name;
+
+        let stop_tokens = self.stop_token_ids.unwrap_or_default();
+        limits::check("stop_token_ids", stop_tokens.len(), limits::STOPS, "entries")?;
+        let salt_bytes = self.cache_salt.as_ref().map_or(0, String::len);
+        limits::check("cache_salt", salt_bytes, limits::CACHE_SALT_BYTES, "bytes")?;
+        let options = Options {
+            max_tokens,
+            min_tokens: within("min_tokens", self.min_tokens, 0..=max_tokens.unwrap_or(usize::MAX))?
+                .unwrap_or(0),
+            choices: within("n", self.n, 1..=limits::CHOICES)?,
+            temperature: within("temperature", self.temperature, 0.0..=2.0)?,
+            top_p: within("top_p", self.top_p, 0.0..=1.0)?,
+            top_k: within("top_k", self.top_k, -1..=i64::MAX)?
+                .map(|top_k| usize::try_from(top_k).unwrap_or(0)),
+            min_p: within("min_p", self.min_p, 0.0..=1.0)?,
+            seed: within("seed", self.seed, i128::from(i64::MIN)..=u64::MAX.into())?.map(|seed| seed as u64),
+            presence_penalty: within("presence_penalty", self.presence_penalty, -2.0..=2.0)?,
+            frequency_penalty: within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?,
+            repetition_penalty: within("repetition_penalty", self.repetition_penalty, 0.01..=100.0)?,
+            logit_bias: logit_bias(self.logit_bias.unwrap_or_default())?,
+            stop: stop_strings(self.stop)?,
+            stop_tokens,
+            keep_stop_string: self.include_stop_str_in_output.unwrap_or(false),
+            ignore_eos: self.ignore_eos.unwrap_or(false),
+            top_logprobs: None,
+            cache_salt: self.cache_salt,
+            prediction: None,
+            names,
+        };
+        let stream = self.stream.unwrap_or(false).then(|| self.stream_options.unwrap_or_default());
+        Ok(Validated { model: self.model, stream, format, options })
+    }
+
+    fn max_tokens(&self, least: usize) -> Result<Option<usize>, ApiError> {
+        let caps = [
+            ("max_output_tokens", self.max_output_tokens),
+            ("max_completion_tokens", self.max_completion_tokens),
+            ("max_tokens", self.max_tokens),
+        ];
+        match caps.into_iter().find(|(_, cap)| cap.is_some()) {
+            Some((param, Some(cap))) if cap < least => {
+                Err(ApiError::invalid(param, format!("`{param}` must be at least {least}.")))
+            }
+            winner => Ok(winner.and_then(|(_, cap)| cap)),
+        }
+    }
+
+    fn refuse_unsupported(&self) -> Result<(), ApiError> {
+        refuse(&[
+            ("guided_grammar", self.guided_grammar.is_some(), "use a JSON schema, a regex or a choice"),
+            ("allowed_token_ids", self.allowed_token_ids.is_some(), "use `guided_choice` or `logit_bias`"),
+            ("bad_words", self.bad_words.as_ref().is_some_and(|words| !words.is_empty()), "use `logit_bias`"),
+            (
+                "prompt_logprobs",
+                self.prompt_logprobs.is_some(),
+                "use /v1/completions with `echo` and `logprobs`",
+            ),
+            ("truncate_prompt_tokens", self.truncate_prompt_tokens.is_some(), "shorten the prompt"),
+            ("chat_template", self.chat_template.is_some(), "render it yourself and use /v1/completions"),
+            ("moderation", self.moderation.is_some(), "this server has no moderation model"),
+            ("use_beam_search", self.use_beam_search == Some(true), "use `n` to sample several answers"),
+            ("skip_special_tokens", self.skip_special_tokens == Some(false), "`logprobs` shows every token"),
+        ])
+    }
+}
+
+/// Refuses the first option that is set. Each comes with what to do instead.
+pub fn refuse(options: &[(&str, bool, &str)]) -> Result<(), ApiError> {
+    match options.iter().find(|(_, is_set, _)| *is_set) {
+        Some((param, _, remedy)) => {
+            Err(ApiError::invalid(*param, format!("`{param}` is not supported: {remedy}.")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn within<T: PartialOrd + Debug>(
+    param: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) -> Result<Option<T>, ApiError> {
+    match value {
+        Some(value) if !range.contains(&value) => {
+            let (least, most) = range.into_inner();
+            Err(ApiError::invalid(
+                param,
+                format!("`{param}` must be from {least:?} to {most:?}, not {value:?}."),
+            ))
+        }
+        value => Ok(value),
+    }
+}
+
+fn logit_bias(biases: BTreeMap<String, f32>) -> Result<Vec<(u32, f32)>, ApiError> {
+    limits::check("logit_bias", biases.len(), limits::LOGIT_BIASES, "entries")?;
+    let entry = |(token, bias): (String, f32)| {
+        let not_an_id = |_| ApiError::invalid("logit_bias", format!("The key `{token}` is not a token id."));
+        within("logit_bias", Some(bias), -100.0..=100.0)?;
+        Ok((token.parse().map_err(not_an_id)?, bias))
+    };
+    biases.into_iter().map(entry).collect()
+}
+
+fn stop_strings(stop: Option<Stop>) -> Result<Vec<String>, ApiError> {
+    let stops = match stop {
+        None => Vec::new(),
+        Some(Stop::One(stop)) => vec![stop],
+        Some(Stop::Many(stops)) => stops,
+    };
+    limits::check("stop", stops.len(), limits::STOPS, "strings")?;
+    let longest = stops.iter().map(String::len).max().unwrap_or(0);
+    limits::check("stop", longest, limits::STOP_BYTES, "bytes in one string")?;
+    Ok(stops)
+}

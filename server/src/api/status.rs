@@ -1,0 +1,84 @@
+//! The routes that describe the server. None of them loads the model or waits for the engine.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::app::{App, blocking};
+use crate::error::{ApiError, ErrorKind};
+
+#[derive(Serialize, ToSchema)]
+pub struct Health {
+    status: &'static str,
+}
+
+/// Check that the server is up
+///
+/// With `--preload` this is 503 until the model is loaded.
+#[utoipa::path(get, path = "/health", security(()), responses((status = 200, description = "Ready", body = Health)))]
+pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, ApiError> {
+    if app.options.preload && app.model.ready().is_none() {
+        return Err(ApiError::new(ErrorKind::Loading, "The model is still loading."));
+    }
+    Ok(Json(Health { status: "ok" }))
+}
+
+/// Read Prometheus metrics
+#[utoipa::path(get, path = "/metrics",
+    responses((status = 200, description = "Prometheus's text format", body = String, content_type = "text/plain")))]
+pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, ApiError> {
+    let text = blocking(move || app.telemetry.render(app.model.ready().as_deref())).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ModelList {
+    object: &'static str,
+    data: Vec<ModelCard>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ModelCard {
+    id: String,
+    object: &'static str,
+    /// When the server started.
+    created: u64,
+    owned_by: &'static str,
+    /// Known once the model is loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_model_len: Option<usize>,
+}
+
+async fn card(app: &App) -> Result<ModelCard, ApiError> {
+    Ok(ModelCard {
+        id: app.model.name().await?.to_owned(),
+        object: "model",
+        created: app.started,
+        owned_by: "tealight",
+        max_model_len: app.model.ready().map(|model| model.engine.max_model_len()),
+    })
+}
+
+/// List the served model
+#[utoipa::path(get, path = "/v1/models", responses((status = 200, description = "One model", body = ModelList)))]
+pub async fn list_models(State(app): State<Arc<App>>) -> Result<Json<ModelList>, ApiError> {
+    Ok(Json(ModelList { object: "list", data: vec![card(&app).await?] }))
+}
+
+/// Describe the served model
+#[utoipa::path(get, path = "/v1/models/{id}", params(("id" = String, Path, description = "The served name")),
+    responses((status = 200, description = "The model", body = ModelCard)))]
+pub async fn get_model(
+    State(app): State<Arc<App>>,
+    id: Result<Path<String>, PathRejection>,
+) -> Result<Json<ModelCard>, ApiError> {
+    let Path(id) = id.map_err(|rejection| ApiError::invalid("model", rejection.body_text()))?;
+    app.check_name(&id).await?;
+    Ok(Json(card(&app).await?))
+}

@@ -1,0 +1,124 @@
+//! Turns one choice's tokens into text: whole characters, then stop strings, then reasoning and tool calls.
+
+use tealight_engine::{FinishReason, Scores};
+
+use super::output::{Delta, Finish, ScoredToken};
+use super::request::Plan;
+use super::stop::StopStrings;
+use crate::prompt::{Detokenizer, Piece, ReplyParser, Tokenizer};
+
+pub struct Decoder {
+    detokenizer: Detokenizer,
+    stop_strings: StopStrings,
+    parser: ReplyParser,
+    stop_tokens: Vec<u32>,
+    min_tokens: usize,
+    /// Waits for the first token, so that no chunk goes out before one exists.
+    echo: Option<Echo>,
+    characters: usize,
+    has_calls: bool,
+    is_reasoning: bool,
+    pub tokens: usize,
+    pub reasoning_tokens: usize,
+}
+
+struct Echo {
+    text: String,
+    /// Empty unless the prompt is scored.
+    tokens: Vec<ScoredToken>,
+    scored: usize,
+}
+
+impl Decoder {
+    pub fn new(plan: &Plan, tokenizer: &Tokenizer, stop_strings: StopStrings) -> Self {
+        let scored_ids = if plan.request.score_prompt.is_some() { &plan.request.prompt[..] } else { &[] };
+        let echo = plan.echo.as_ref().map(|text| Echo::new(text, scored_ids, tokenizer));
+        Self {
+            detokenizer: tokenizer.detokenizer(),
+            stop_strings,
+            parser: plan.parser.clone(),
+            stop_tokens: plan.request.stop_tokens.clone(),
+            min_tokens: plan.request.min_tokens,
+            characters: plan.echo.as_ref().map_or(0, |text| text.chars().count()),
+            echo,
+            has_calls: false,
+            is_reasoning: false,
+            tokens: 0,
+            reasoning_tokens: 0,
+        }
+    }
+
+    pub fn score_prompt(&mut self, scores: Vec<Scores>) {
+        let Some(echo) = &mut self.echo else { return };
+        for (token, scores) in echo.tokens.iter_mut().skip(1 + echo.scored).zip(scores) {
+            token.scores = Some(scores);
+            echo.scored += 1;
+        }
+    }
+
+    /// The delta has a finish when the token completed a stop string.
+    pub fn token(&mut self, id: u32, scores: Option<Scores>) -> Delta {
+        let mut delta = self.begin();
+        self.tokens += 1;
+        let ends_answer = self.stop_tokens.contains(&id);
+        if scores.is_some() {
+            delta.tokens.push(ScoredToken { id, scores, offset: self.characters, ends_answer });
+        }
+        let text = if ends_answer { String::new() } else { self.detokenizer.push(id) };
+        self.characters += text.chars().count();
+        let (text, stopped) =
+            if self.tokens > self.min_tokens { self.stop_strings.push(text) } else { (text, false) };
+        self.parse(&text, stopped, &mut delta);
+        self.reasoning_tokens += usize::from(self.is_reasoning);
+        delta.finish = stopped.then_some(Finish::Stop);
+        delta
+    }
+
+    pub fn finish(&mut self, reason: FinishReason) -> Delta {
+        let mut delta = self.begin();
+        let rest = self.stop_strings.finish() + &self.detokenizer.finish();
+        self.parse(&rest, true, &mut delta);
+        delta.finish = Some(match reason {
+            FinishReason::Stop if self.has_calls => Finish::ToolCalls,
+            FinishReason::Stop => Finish::Stop,
+            FinishReason::Length | FinishReason::Deadline => Finish::Length,
+        });
+        delta
+    }
+
+    fn begin(&mut self) -> Delta {
+        let mut delta = Delta { is_first: self.tokens == 0, ..Delta::default() };
+        if let Some(echo) = self.echo.take() {
+            delta.pieces.push(Piece::Content(echo.text));
+            delta.tokens = echo.tokens;
+        }
+        delta
+    }
+
+    fn parse(&mut self, text: &str, is_last: bool, delta: &mut Delta) {
+        let mut pieces = self.parser.push(text);
+        if is_last {
+            pieces.extend(self.parser.finish());
+        }
+        self.has_calls |= pieces.iter().any(|piece| matches!(piece, Piece::Call { .. }));
+        if let Some(piece) = pieces.last() {
+            self.is_reasoning = matches!(piece, Piece::Reasoning(_));
+        }
+        delta.pieces.extend(pieces);
+    }
+}
+
+impl Echo {
+    fn new(text: &str, ids: &[u32], tokenizer: &Tokenizer) -> Self {
+        // Offsets count back from the end, because the text lacks any start token that was added to it.
+        let mut offset = text.chars().count();
+        let place = |&id: &u32| {
+            let starts_character = |byte: &&u8| **byte & 0xc0 != 0x80;
+            offset = offset.saturating_sub(tokenizer.token_bytes(id).iter().filter(starts_character).count());
+            ScoredToken { id, scores: None, offset, ends_answer: false }
+        };
+        let mut tokens: Vec<ScoredToken> = ids.iter().rev().map(place).collect();
+        tokens.reverse();
+        Self { text: text.to_owned(), tokens, scored: 0 }
+    }
+}

@@ -1,0 +1,141 @@
+//! What a generation yields, before any route gives it a wire shape.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use tealight_engine::Scores;
+use utoipa::ToSchema;
+
+use crate::context::random_id;
+use crate::prompt::Piece;
+
+/// What one token, or the end, adds to one choice.
+pub struct Update {
+    pub choice: usize,
+    pub delta: Delta,
+    /// The whole request's, so far.
+    pub usage: Usage,
+    /// On the request's last update.
+    pub timings: Option<Timings>,
+}
+
+#[derive(Default)]
+pub struct Delta {
+    pub is_first: bool,
+    pub pieces: Vec<Piece>,
+    /// Empty unless log-probabilities were asked for.
+    pub tokens: Vec<ScoredToken>,
+    pub finish: Option<Finish>,
+}
+
+pub struct ScoredToken {
+    pub id: u32,
+    /// The first token of an echoed prompt has none.
+    pub scores: Option<Scores>,
+    /// Where the token starts in the choice's text, in characters.
+    pub offset: usize,
+    /// A stop token, which adds no text.
+    pub ends_answer: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = FinishReason)]
+pub enum Finish {
+    Stop,
+    Length,
+    ToolCalls,
+}
+
+/// The sum of deltas: all of a choice's for a whole reply, or one for a chunk.
+#[derive(Default)]
+pub struct Choice {
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<Call>,
+    pub tokens: Vec<ScoredToken>,
+    pub finish: Option<Finish>,
+}
+
+/// A call that began in an earlier delta has no id or name.
+pub struct Call {
+    pub index: usize,
+    pub id: Option<String>,
+    pub name: Option<String>,
+    pub arguments: String,
+}
+
+impl Choice {
+    pub fn add(&mut self, delta: Delta) {
+        for piece in delta.pieces {
+            match piece {
+                Piece::Content(text) => self.text += &text,
+                Piece::Reasoning(text) => self.reasoning += &text,
+                Piece::Call { index, name } => {
+                    let id = Some(random_id("call_"));
+                    self.calls.push(Call { index, id, name: Some(name), arguments: String::new() });
+                }
+                Piece::Arguments { index, text } => match self.calls.last_mut() {
+                    Some(call) if call.index == index => call.arguments += &text,
+                    _ => self.calls.push(Call { index, id: None, name: None, arguments: text }),
+                },
+            }
+        }
+        self.tokens.extend(delta.tokens);
+        self.finish = delta.finish;
+    }
+}
+
+impl From<Delta> for Choice {
+    fn from(delta: Delta) -> Self {
+        let mut choice = Self::default();
+        choice.add(delta);
+        choice
+    }
+}
+
+pub struct Outcome {
+    pub choices: Vec<Choice>,
+    pub usage: Usage,
+    pub timings: Timings,
+}
+
+/// A prompt counts once, however many choices it has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    pub completion_tokens: usize,
+    pub reasoning_tokens: usize,
+    pub accepted_prediction_tokens: usize,
+    pub rejected_prediction_tokens: usize,
+}
+
+/// Where a request's time went. Download and initialisation are zero when the engine was reused.
+#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
+pub struct Timings {
+    #[serde(rename = "download_ms", serialize_with = "milliseconds")]
+    #[schema(value_type = f64)]
+    pub download: Duration,
+    #[serde(rename = "init_ms", serialize_with = "milliseconds")]
+    #[schema(value_type = f64)]
+    pub init: Duration,
+    #[serde(rename = "queue_ms", serialize_with = "milliseconds")]
+    #[schema(value_type = f64)]
+    pub queue: Duration,
+    #[serde(rename = "prefill_ms", serialize_with = "milliseconds")]
+    #[schema(value_type = f64)]
+    pub prefill: Duration,
+    #[serde(rename = "generation_ms", serialize_with = "milliseconds")]
+    #[schema(value_type = f64)]
+    pub generation: Duration,
+    pub engine_reused: bool,
+    #[serde(skip)]
+    pub first_token: Option<Duration>,
+    #[serde(skip)]
+    pub per_token: Option<Duration>,
+}
+
+fn milliseconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(duration.as_micros() as f64 / 1e3)
+}

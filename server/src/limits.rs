@@ -1,0 +1,35 @@
+//! What one request may hold. docs/security.md states the same figures.
+
+use crate::error::ApiError;
+
+/// Lambda's own payload limit.
+pub const BODY_BYTES: usize = 6 << 20;
+/// All large bodies in progress share this much memory.
+pub const SHARED_BODY_BYTES: usize = 64 << 20;
+/// A body up to this size needs no share, so that large uploads cannot starve ordinary requests.
+pub const SMALL_BODY_BYTES: usize = 64 << 10;
+pub const HEADER_BYTES: usize = 64 << 10;
+pub const JSON_DEPTH: usize = 64;
+/// Parsed JSON takes up to a hundred times the room of its text, so its parts are counted first.
+pub const JSON_VALUES: usize = 500_000;
+pub const JSON_CONTAINERS: usize = 50_000;
+pub const MESSAGES: usize = 4096;
+pub const CHOICES: usize = 128;
+pub const PROMPTS: usize = 256;
+pub const STOPS: usize = 64;
+pub const STOP_BYTES: usize = 1024;
+pub const LOGIT_BIASES: usize = 1024;
+pub const CACHE_SALT_BYTES: usize = 1024;
+pub const TOP_LOGPROBS: usize = 20;
+/// Tokens times alternatives, over all the choices of a request.
+pub const LOGPROBS: usize = 500_000;
+/// For /tokenize and /detokenize, which also serve texts that are longer than the context.
+pub const TOKENIZED: usize = 131_072;
+
+/// Refuses `count` of `what` past `limit`.
+pub fn check(param: &str, count: usize, limit: usize, what: &str) -> Result<(), ApiError> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(ApiError::invalid(param, format!("`{param}` has {count} {what}, and the limit is {limit}.")))
+}
