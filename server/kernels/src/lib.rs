@@ -1,5 +1,58 @@
 //! The CPU kernels. All of the project's `unsafe` code lives here.
+//!
+//! Each kernel is written once, over vectors of 16 lanes. An instruction set supplies a dozen lane
+//! operations and one integer tile; `isa/scalar.rs` supplies them in plain Rust and is the
+//! specification. Every sum runs in an order fixed by position, so a result has the same bits for
+//! any batch, thread count and instruction set.
 
+#![deny(clippy::undocumented_unsafe_blocks)]
+// Register tiles are walked by constant indices, which the compiler unrolls.
+#![allow(clippy::needless_range_loop)]
+
+mod attention;
+mod isa;
+mod kv;
+mod lanes;
+mod logits;
 mod mapped;
+mod matmul;
+mod matrix;
+mod pack;
+mod pool;
+mod quantize;
+mod rows;
+mod segment;
+mod tile;
 
+pub use attention::Attention;
+pub use isa::InstructionSet;
+pub use kv::{KvCache, KvShape, PAGE_TOKENS, Span};
 pub use mapped::MappedFile;
+pub use matmul::{Activation, Output};
+pub use matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS};
+pub use pack::{ColumnEnergy, MatrixPacker, interleave_gated};
+pub use pool::Pool;
+pub use rows::Norm;
+
+/// An instruction set, the threads that run it, and the scratch memory that kernels reuse.
+pub struct Cpu {
+    set: InstructionSet,
+    pool: Pool,
+    quantized_rows: Vec<quantize::Group>,
+    attention_states: Vec<lanes::Floats>,
+}
+
+impl Cpu {
+    /// `threads` counts the calling thread.
+    pub fn new(set: InstructionSet, threads: usize) -> std::io::Result<Self> {
+        Ok(Self { set, pool: Pool::new(threads)?, quantized_rows: Vec::new(), attention_states: Vec::new() })
+    }
+
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.set
+    }
+
+    pub fn pool(&mut self) -> &mut Pool {
+        &mut self.pool
+    }
+}

@@ -1,8 +1,8 @@
-//! Read-only files in the address space.
+//! Memory that the kernel pages in as it is touched.
 
 use std::{fs::File, io, ops::Deref, path::Path};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapMut};
 
 /// A file's bytes, page aligned, read from disk as they are touched.
 pub struct MappedFile(Mmap);
@@ -13,6 +13,12 @@ impl MappedFile {
         // SAFETY: the map is read-only, and model files are published by rename and never edited.
         unsafe { Mmap::map(&File::open(path)?) }.map(Self)
     }
+
+    /// For a file that will be read whole: asks for reads and page mappings of 2 MB.
+    pub fn prefer_huge_pages(&self) {
+        #[cfg(target_os = "linux")]
+        let _only_a_hint = self.0.advise(memmap2::Advice::HugePage);
+    }
 }
 
 impl Deref for MappedFile {
@@ -21,4 +27,12 @@ impl Deref for MappedFile {
     fn deref(&self) -> &[u8] {
         &self.0
     }
+}
+
+/// Zeroed memory that costs nothing until it is written.
+pub(crate) fn reserve(bytes: usize) -> io::Result<MmapMut> {
+    let memory = memmap2::MmapOptions::new().len(bytes).no_reserve_swap().map_anon()?;
+    #[cfg(target_os = "linux")]
+    let _only_a_hint = memory.advise(memmap2::Advice::HugePage);
+    Ok(memory)
 }

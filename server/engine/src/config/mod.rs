@@ -1,0 +1,150 @@
+//! The shape and mathematics of a decoder. Model families differ only in this data.
+//!
+//! A pack's header stores these types, so a new field needs a serde default.
+
+mod transformers;
+
+use serde::{Deserialize, Serialize};
+use tealight_kernels::{KvShape, PAGE_TOKENS};
+
+/// Far above any real model, and low enough that no size computed from them overflows.
+const MAX_WIDTH: usize = 1 << 21;
+const MAX_COUNT: usize = 1 << 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelConfig {
+    pub architecture: String,
+    pub vocab_size: usize,
+    pub context_length: usize,
+    pub(crate) hidden_size: usize,
+    pub(crate) intermediate_size: usize,
+    pub(crate) query_heads: usize,
+    pub(crate) kv_heads: usize,
+    pub(crate) head_dim: usize,
+    pub(crate) layers: Vec<LayerConfig>,
+    pub(crate) ropes: Vec<Rope>,
+    pub(crate) norm_epsilon: f32,
+    /// Added to each stored gain of a norm.
+    pub(crate) norm_offset: f32,
+    /// Queries and keys are normalised, head by head, before they are rotated.
+    pub(crate) qk_norm: bool,
+    /// The outputs of attention and of the MLP are normalised before they join the residual.
+    pub(crate) output_norms: bool,
+    pub(crate) embedding_scale: f32,
+    pub(crate) attention_scale: f32,
+    pub(crate) activation: Activation,
+    pub(crate) qkv_bias: bool,
+    pub(crate) attention_output_bias: bool,
+    pub(crate) mlp_bias: bool,
+    pub(crate) tied_head: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LayerConfig {
+    /// How many positions a token sees, its own included. `None` is all of them.
+    pub window: Option<usize>,
+    /// An index into `ropes`, or `None` for a layer without position embedding.
+    pub rope: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rope {
+    /// Radians per position, for each pair of a head's dimensions.
+    pub frequencies: Vec<f32>,
+    /// Multiplies the sines and cosines.
+    pub magnitude: f32,
+}
+
+impl Rope {
+    /// Writes the cosines of a position's angles, and then their sines.
+    pub fn write_turns(&self, position: usize, turns: &mut [f32]) {
+        let (cosines, sines) = turns.split_at_mut(self.frequencies.len());
+        for ((frequency, cosine), sine) in self.frequencies.iter().zip(cosines).zip(sines) {
+            // The angle is rounded to f32, as it was in training.
+            let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
+            (*cosine, *sine) = (cos as f32 * self.magnitude, sin as f32 * self.magnitude);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Activation {
+    Silu,
+    GeluTanh,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("config.json cannot be read: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("the {what} `{name}` is not supported; supported: {supported}")]
+    Unsupported { what: &'static str, name: String, supported: String },
+    #[error("the model's configuration is inconsistent: {0}")]
+    Inconsistent(String),
+}
+
+impl ModelConfig {
+    pub fn kv_bytes_per_token(&self) -> usize {
+        self.kv_shape().page_bytes() / PAGE_TOKENS
+    }
+
+    /// A tied head counts once.
+    pub fn parameters(&self) -> usize {
+        crate::layout::Layout::new(self, crate::Precision::F32).parameters()
+    }
+
+    pub(crate) fn kv_shape(&self) -> KvShape {
+        KvShape { layers: self.layers.len(), heads: self.kv_heads, head_dim: self.head_dim }
+    }
+
+    pub(crate) fn query_width(&self) -> usize {
+        self.query_heads * self.head_dim
+    }
+
+    pub(crate) fn kv_width(&self) -> usize {
+        self.kv_heads * self.head_dim
+    }
+
+    pub(crate) fn qkv_width(&self) -> usize {
+        self.query_width() + 2 * self.kv_width()
+    }
+
+    /// Checks everything that the decoder relies on.
+    pub(crate) fn validated(self) -> Result<Self, ConfigError> {
+        let sizes = [
+            ("vocab_size", self.vocab_size, MAX_WIDTH),
+            ("max_position_embeddings", self.context_length, u32::MAX as usize),
+            ("hidden_size", self.hidden_size, MAX_WIDTH),
+            ("intermediate_size", self.intermediate_size, MAX_WIDTH),
+            ("num_hidden_layers", self.layers.len(), MAX_COUNT),
+            ("num_attention_heads", self.query_heads, MAX_COUNT),
+            ("num_key_value_heads", self.kv_heads, MAX_COUNT),
+            ("head_dim", self.head_dim, MAX_COUNT),
+        ];
+        if let Some((name, size, limit)) = sizes.iter().find(|(_, size, limit)| !(1..=*limit).contains(size)) {
+            return Err(ConfigError::Inconsistent(format!("{name} is {size}, and must be from 1 to {limit}")));
+        }
+        let rope_exists = |layer: &LayerConfig| layer.rope.is_none_or(|index| index < self.ropes.len());
+        let rules = [
+            (
+                self.query_heads.is_multiple_of(self.kv_heads),
+                "num_attention_heads must be a multiple of num_key_value_heads",
+            ),
+            (
+                self.ropes.iter().all(|rope| 2 * rope.frequencies.len() == self.head_dim),
+                "RoPE must rotate the whole of a head, so head_dim must be even",
+            ),
+            (
+                self.ropes.iter().flat_map(|rope| &rope.frequencies).all(|frequency| frequency.is_finite()),
+                "the RoPE parameters must give finite frequencies",
+            ),
+            (self.layers.iter().all(rope_exists), "a layer names a RoPE that does not exist"),
+            (self.layers.iter().all(|layer| layer.window != Some(0)), "sliding_window must be at least 1"),
+        ];
+        match rules.iter().find(|(holds, _)| !holds) {
+            Some((_, rule)) => Err(ConfigError::Inconsistent((*rule).into())),
+            None => Ok(self),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The forward pass of every supported model, over one ragged batch.
+//!
+//! The residual stream is a candle tensor. Each block of a layer is one in-place custom op on it,
+//! made of fused kernels that work in scratch memory, so a step allocates next to nothing.
+
+use std::{cell::RefCell, ops::Range};
+
+use candle_core::{CpuStorage, Device, InplaceOp1, Result, Tensor};
+use tealight_kernels::{Attention, Cpu, KvCache, Output, Span};
+
+use crate::{
+    Model,
+    config::Activation,
+    layout::{Gains, Layer, Projection},
+};
+
+/// Rows for one task of a row operation: enough to outweigh handing it to a thread.
+const TASK_ROWS: usize = 8;
+
+/// The tokens of one step.
+#[derive(Default)]
+pub(crate) struct Batch<'a> {
+    tokens: Vec<u32>,
+    spans: Vec<Span<'a>>,
+    /// The rows whose logits are wanted, which are the tails of the spans.
+    output_rows: Vec<u32>,
+    output_spans: Vec<Span<'a>>,
+}
+
+impl<'a> Batch<'a> {
+    /// Adds a span's tokens. Logits are wanted from position `first_output` on.
+    pub fn push(&mut self, span: Span<'a>, tokens: impl IntoIterator<Item = u32>, first_output: usize) {
+        self.tokens.extend(tokens);
+        let outputs = first_output.clamp(span.positions.start, span.positions.end)..span.positions.end;
+        self.output_rows.extend((self.tokens.len() - outputs.len()..self.tokens.len()).map(|row| row as u32));
+        self.output_spans.push(Span { positions: outputs, pages: span.pages });
+        self.spans.push(span);
+    }
+}
+
+#[derive(Default)]
+struct Scratch {
+    normed: Vec<f32>,
+    qkv: Vec<f32>,
+    /// The input of a block's last projection: attention's heads, or the MLP's gated units.
+    inner: Vec<f32>,
+    /// For each RoPE, each row's cosines and sines.
+    turns: Vec<Vec<f32>>,
+    logits: Vec<f32>,
+}
+
+pub(crate) struct Decoder {
+    pub cpu: Cpu,
+    pub cache: KvCache,
+    scratch: Scratch,
+}
+
+impl Decoder {
+    pub fn new(cpu: Cpu, cache: KvCache) -> Self {
+        Self { cpu, cache, scratch: Scratch::default() }
+    }
+
+    /// Records the batch in the cache, and leaves its output rows ready for [`Self::logits`].
+    pub fn forward(&mut self, model: &Model, batch: &Batch) -> Result<()> {
+        let (layout, mut spans) = (&model.layout, &batch.spans);
+        let mut hidden = self.embed(model, batch)?;
+        for (index, layer) in layout.layers.iter().enumerate() {
+            fused("qkv", &hidden, |hidden| self.project_qkv(model, index, spans, hidden))?;
+            // Past the last keys and values, only rows whose logits are wanted matter.
+            if index + 1 == layout.layers.len() && batch.output_rows.len() < batch.tokens.len() {
+                if batch.output_rows.is_empty() {
+                    return Ok(());
+                }
+                hidden = hidden.index_select(&Tensor::new(&batch.output_rows[..], &Device::Cpu)?, 0)?;
+                keep_rows(&mut self.scratch.qkv, model.config().qkv_width(), &batch.output_rows);
+                spans = &batch.output_spans;
+            }
+            fused("attention", &hidden, |hidden| self.attend(model, index, spans, hidden))?;
+            fused("mlp", &hidden, |hidden| self.mlp(model, layer, hidden))?;
+        }
+        fused("norm", &hidden, |hidden| self.normalize(model, &layout.final_norm, hidden))
+    }
+
+    /// The logits of some of the last batch's output rows, with the threads to sample them on.
+    pub fn logits(&mut self, model: &Model, rows: Range<usize>) -> (&mut [f32], &mut Cpu) {
+        let (width, logits) = (model.config().hidden_size, rows.len() * model.config().vocab_size);
+        let (input, logits) = (&self.scratch.normed[rows.start * width..rows.end * width], sized(&mut self.scratch.logits, logits));
+        self.cpu.matmul(&model.matrix(&model.layout.head), input, Output::Store, logits);
+        (logits, &mut self.cpu)
+    }
+
+    fn embed(&mut self, model: &Model, batch: &Batch) -> Result<Tensor> {
+        let config = model.config();
+        self.scratch.turns.resize_with(config.ropes.len(), Vec::new);
+        for (rope, turns) in config.ropes.iter().zip(&mut self.scratch.turns) {
+            let positions = batch.spans.iter().flat_map(|span| span.positions.clone());
+            for (position, row) in positions.zip(sized(turns, batch.tokens.len() * config.head_dim).chunks_mut(config.head_dim)) {
+                rope.write_turns(position, row);
+            }
+        }
+        let mut hidden = vec![0.0; batch.tokens.len() * config.hidden_size];
+        self.cpu.lookup(&model.matrix(&model.layout.embedding), &batch.tokens, &mut hidden);
+        hidden.iter_mut().for_each(|value| *value *= config.embedding_scale);
+        Tensor::from_vec(hidden, (batch.tokens.len(), config.hidden_size), &Device::Cpu)
+    }
+
+    fn normalize(&mut self, model: &Model, gains: &Gains, hidden: &[f32]) {
+        let (set, norm, task_len) = (self.cpu.instruction_set(), model.norm(gains), TASK_ROWS * gains.len);
+        self.cpu.pool().for_each_chunk(sized(&mut self.scratch.normed, hidden.len()), task_len, |task, rows| {
+            rows.copy_from_slice(&hidden[task * task_len..][..rows.len()]);
+            set.rms_norm(norm, rows);
+        });
+    }
+
+    fn project_qkv(&mut self, model: &Model, index: usize, spans: &[Span], hidden: &[f32]) {
+        let (config, layer) = (model.config(), &model.layout.layers[index]);
+        let (rows, width, set) = (hidden.len() / config.hidden_size, config.qkv_width(), self.cpu.instruction_set());
+        self.normalize(model, &layer.attention_norm, hidden);
+        let qkv = sized(&mut self.scratch.qkv, rows * width);
+        self.cpu.matmul(&model.matrix(&layer.qkv), &self.scratch.normed[..hidden.len()], Output::Store, qkv);
+
+        let turns = config.layers[index].rope.map(|rope| &self.scratch.turns[rope]);
+        self.cpu.pool().for_each_chunk(qkv, TASK_ROWS * width, |task, rows| {
+            for (row, qkv) in (task * TASK_ROWS..).zip(rows.chunks_mut(width)) {
+                let queries_and_keys = &mut qkv[..width - config.kv_width()];
+                if let Some([query_norm, key_norm]) = &layer.qk_norms {
+                    let (queries, keys) = queries_and_keys.split_at_mut(config.query_width());
+                    set.rms_norm(model.norm(query_norm), queries);
+                    set.rms_norm(model.norm(key_norm), keys);
+                }
+                if let Some(turns) = turns {
+                    set.rope(&turns[row * config.head_dim..][..config.head_dim], queries_and_keys);
+                }
+            }
+        });
+        self.cpu.store_kv(&mut self.cache, index, spans, qkv, width);
+    }
+
+    fn attend(&mut self, model: &Model, index: usize, spans: &[Span], hidden: &mut [f32]) {
+        let (config, layer) = (model.config(), &model.layout.layers[index]);
+        let rows = hidden.len() / config.hidden_size;
+        let attention = Attention {
+            layer: index,
+            query_heads: config.query_heads,
+            scale: config.attention_scale,
+            window: config.layers[index].window,
+        };
+        let (qkv, heads) = (&self.scratch.qkv[..rows * config.qkv_width()], rows * config.query_width());
+        self.cpu.attend(attention, &self.cache, spans, qkv, sized(&mut self.scratch.inner, heads));
+        self.add_to_residual(model, &layer.attention_output, layer.attention_output_norm.as_ref(), hidden);
+    }
+
+    fn mlp(&mut self, model: &Model, layer: &Layer, hidden: &mut [f32]) {
+        let config = model.config();
+        let gated = Output::Gated(match config.activation {
+            Activation::Silu => tealight_kernels::Activation::Silu,
+            Activation::GeluTanh => tealight_kernels::Activation::GeluTanh,
+        });
+        self.normalize(model, &layer.mlp_norm, hidden);
+        let units = sized(&mut self.scratch.inner, hidden.len() / config.hidden_size * config.intermediate_size);
+        self.cpu.matmul(&model.matrix(&layer.gate_up), &self.scratch.normed[..hidden.len()], gated, units);
+        self.add_to_residual(model, &layer.down, layer.mlp_output_norm.as_ref(), hidden);
+    }
+
+    fn add_to_residual(&mut self, model: &Model, projection: &Projection, norm: Option<&Gains>, hidden: &mut [f32]) {
+        let (matrix, shape) = (model.matrix(projection), projection.shape);
+        let inner = &self.scratch.inner[..hidden.len() / shape.outputs * shape.inputs];
+        let Some(norm) = norm else { return self.cpu.matmul(&matrix, inner, Output::Add, hidden) };
+        let update = sized(&mut self.scratch.normed, hidden.len());
+        self.cpu.matmul(&matrix, inner, Output::Store, update);
+        self.cpu.instruction_set().rms_norm(model.norm(norm), update);
+        hidden.iter_mut().zip(update).for_each(|(value, update)| *value += *update);
+    }
+}
+
+/// The first `len` values of a buffer that only ever grows.
+fn sized(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
+    if buffer.len() < len {
+        buffer.resize(len, 0.0);
+    }
+    &mut buffer[..len]
+}
+
+/// Moves the given rows, which ascend, to the front.
+fn keep_rows(buffer: &mut [f32], width: usize, rows: &[u32]) {
+    for (target, &row) in rows.iter().enumerate() {
+        buffer.copy_within(row as usize * width..(row as usize + 1) * width, target * width);
+    }
+}
+
+/// Runs `block` on the values of `tensor`, as a candle custom op.
+fn fused(name: &'static str, tensor: &Tensor, block: impl FnMut(&mut [f32])) -> Result<()> {
+    struct Op<F>(&'static str, RefCell<F>);
+
+    impl<F: FnMut(&mut [f32])> InplaceOp1 for Op<F> {
+        fn name(&self) -> &'static str {
+            self.0
+        }
+
+        fn cpu_fwd(&self, storage: &mut CpuStorage, layout: &candle_core::Layout) -> Result<()> {
+            let (CpuStorage::F32(values), Some((start, end))) = (storage, layout.contiguous_offsets()) else {
+                candle_core::bail!("{} needs a contiguous f32 tensor", self.0)
+            };
+            self.1.borrow_mut()(&mut values[start..end]);
+            Ok(())
+        }
+    }
+
+    tensor.inplace_op1(&Op(name, RefCell::new(block)))
+}

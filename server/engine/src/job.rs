@@ -1,0 +1,204 @@
+//! One request's way from logits to events: scoring, sampling, checking drafts, and ending.
+
+use std::time::Instant;
+
+use tealight_kernels::InstructionSet;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{
+    Event, Finish, FinishReason, GenerationError, Grammar, Prefill, Request, Scores,
+    drafter::Drafter,
+    sampler::Sampler,
+    scheduler::{Entry, Sequence},
+    scores::score,
+};
+
+/// Forced tokens are certain, so they are limited only to keep a step short.
+const MAX_FORCED_TOKENS: usize = 31;
+
+pub(crate) struct Job {
+    events: UnboundedSender<Event>,
+    prompt_len: usize,
+    max_tokens: usize,
+    min_tokens: usize,
+    stop_tokens: Vec<u32>,
+    top_logprobs: Option<usize>,
+    prompt_top_logprobs: usize,
+    deadline: Option<Instant>,
+    grammar: Option<Grammar>,
+    sampler: Sampler,
+    drafter: Drafter,
+    /// A copy for scoring, since sampling uses up the logits.
+    raw_logits: Vec<f32>,
+    submitted: Instant,
+    started: Option<Instant>,
+    /// How many tokens of this step's draft have proved right.
+    accepted: usize,
+    outcome: Option<Result<FinishReason, GenerationError>>,
+}
+
+impl Job {
+    pub fn entry(request: Request, events: UnboundedSender<Event>) -> Entry<Self> {
+        let prompt_len = request.prompt.len();
+        let job = Self {
+            events,
+            prompt_len,
+            max_tokens: request.max_tokens,
+            min_tokens: request.min_tokens,
+            stop_tokens: request.stop_tokens,
+            top_logprobs: request.top_logprobs,
+            prompt_top_logprobs: request.score_prompt.map_or(0, |scoring| scoring.top_logprobs),
+            deadline: request.deadline,
+            grammar: request.grammar,
+            sampler: Sampler::new(request.sampling, &request.prompt),
+            drafter: Drafter::new(&request.prompt, &request.prediction),
+            raw_logits: Vec::new(),
+            submitted: Instant::now(),
+            started: None,
+            accepted: 0,
+            outcome: None,
+        };
+        let next_scored = request.score_prompt.map(|scoring| scoring.from.max(1)).filter(|&from| from < prompt_len);
+        Entry { sequence: Sequence::new(request.prompt, request.cache_salt.as_deref(), next_scored), job }
+    }
+
+    pub fn start(&mut self, now: Instant) {
+        self.started.get_or_insert(now);
+    }
+
+    pub fn fail(&mut self, error: GenerationError) {
+        self.outcome.get_or_insert(Err(error));
+    }
+
+    /// Whether it has ended, run out of time, or lost its reader.
+    pub fn is_over(&mut self, now: Instant) -> bool {
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            self.outcome.get_or_insert(Ok(FinishReason::Deadline));
+        }
+        self.outcome.is_some() || self.events.is_closed()
+    }
+
+    pub fn send_last_event(mut self) {
+        let (accepted_prediction_tokens, rejected_prediction_tokens) = self.drafter.prediction_usage();
+        match self.outcome.take() {
+            Some(Ok(reason)) => {
+                self.send(Event::Finished(Finish { reason, accepted_prediction_tokens, rejected_prediction_tokens }));
+            }
+            Some(Err(error)) => self.send(Event::Failed(error)),
+            None => {}
+        }
+    }
+
+    fn send(&self, event: Event) {
+        // A reader that has left is noticed before the next step.
+        let _ = self.events.send(event);
+    }
+
+    /// The tokens that the grammar forces, or else up to `max_guesses` guessed ones.
+    pub fn draft(&mut self, sequence: &Sequence, max_guesses: usize) -> Vec<u32> {
+        let room = (self.prompt_len + self.max_tokens).saturating_sub(sequence.tokens.len() + 1);
+        let mut draft = self.grammar.as_mut().map(Grammar::forced_tokens).unwrap_or_default();
+        if draft.is_empty() {
+            draft = self.drafter.draft(max_guesses);
+        }
+        draft.truncate(room.min(MAX_FORCED_TOKENS));
+        draft
+    }
+
+    /// How many tokens of the step's draft were right.
+    pub fn settle_draft(&mut self) -> usize {
+        self.drafter.learn(self.accepted);
+        std::mem::take(&mut self.accepted)
+    }
+
+    /// Takes the logits of consecutive positions, from `first_position` on.
+    pub fn observe<'a>(
+        &mut self,
+        set: InstructionSet,
+        sequence: &mut Sequence,
+        first_position: usize,
+        rows: impl Iterator<Item = &'a mut [f32]>,
+    ) {
+        let mut prompt_scores = Vec::new();
+        for (next, logits) in (first_position + 1..).zip(rows) {
+            if self.outcome.is_some() || !self.follows_from(sequence, next) {
+                break;
+            }
+            if !set.sum(logits).is_finite() {
+                return self.fail(GenerationError::NotANumber);
+            }
+            if next < sequence.tokens.len() {
+                prompt_scores.push(score(set, logits, sequence.tokens[next], self.prompt_top_logprobs));
+                sequence.next_scored = Some(next + 1).filter(|&next| next < self.prompt_len);
+                continue;
+            }
+            self.send_prompt_scores(&mut prompt_scores);
+            if next == self.prompt_len {
+                self.send_prefilled(sequence);
+            }
+            self.outcome = self.generate(set, sequence, logits).transpose();
+        }
+        self.send_prompt_scores(&mut prompt_scores);
+    }
+
+    /// Whether the logits for position `next` came from the tokens that the sequence really has.
+    fn follows_from(&mut self, sequence: &Sequence, next: usize) -> bool {
+        if sequence.draft.is_empty() || next == sequence.step().start + 1 {
+            return true;
+        }
+        let right = next == sequence.tokens.len() && sequence.tokens[next - 1] == sequence.draft[self.accepted];
+        self.accepted += usize::from(right);
+        right
+    }
+
+    fn send_prompt_scores(&self, scores: &mut Vec<Scores>) {
+        if !scores.is_empty() {
+            self.send(Event::PromptScores(std::mem::take(scores)));
+        }
+    }
+
+    fn send_prefilled(&self, sequence: &Sequence) {
+        let started = self.started.unwrap_or(self.submitted);
+        self.send(Event::Prefilled(Prefill {
+            cached_tokens: sequence.cached_tokens.unwrap_or(0),
+            queued: started - self.submitted,
+            duration: started.elapsed(),
+        }));
+    }
+
+    /// Adds one token, and says whether that ends the answer.
+    fn generate(
+        &mut self,
+        set: InstructionSet,
+        sequence: &mut Sequence,
+        logits: &mut [f32],
+    ) -> Result<Option<FinishReason>, GenerationError> {
+        if self.max_tokens == 0 {
+            return Ok(Some(FinishReason::Length));
+        }
+        if self.top_logprobs.is_some() {
+            logits.clone_into(&mut self.raw_logits);
+        }
+        let generated = sequence.tokens.len() - self.prompt_len;
+        self.sampler.adjust(logits);
+        if generated < self.min_tokens {
+            self.stop_tokens.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
+        }
+        if let Some(grammar) = &mut self.grammar {
+            grammar.mask(logits)?;
+        }
+        let id = self.sampler.draw(set, logits, sequence.tokens.len())?;
+        sequence.tokens.push(id);
+        self.sampler.record(id);
+        self.drafter.record(id);
+        let scores = self.top_logprobs.map(|alternatives| score(set, &self.raw_logits, id, alternatives));
+        self.send(Event::Token { id, scores });
+
+        let mut stopped = self.stop_tokens.contains(&id);
+        if let Some(grammar) = self.grammar.as_mut().filter(|_| !stopped) {
+            grammar.accept(id)?;
+            stopped = grammar.is_done();
+        }
+        Ok(stopped.then_some(FinishReason::Stop).or((generated + 1 == self.max_tokens).then_some(FinishReason::Length)))
+    }
+}

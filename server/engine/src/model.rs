@@ -1,0 +1,61 @@
+//! A pack, mapped and ready to compute with.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use tealight_kernels::{Matrix, Norm};
+
+use crate::{
+    ModelConfig, PackError, Precision,
+    container::{Checksum, Container, Kind},
+    layout::{Gains, Layout, Projection},
+};
+
+pub(crate) const KIND: Kind = *b"TEALIGHT";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub config: ModelConfig,
+    pub precision: Precision,
+}
+
+pub struct Model {
+    header: Header,
+    container: Container,
+    pub(crate) layout: Layout,
+}
+
+impl Model {
+    /// Checks the header and the size. The weights are read as they are first used.
+    pub fn open(pack: &Path) -> Result<Self, PackError> {
+        let (Header { config, precision }, container) = Container::open(KIND, pack)?;
+        let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
+        let layout = Layout::new(&config, precision);
+        if layout.bytes != container.data().len() {
+            return Err(PackError::unusable(pack, "its data does not fit its configuration; pack it again"));
+        }
+        container.file.prefer_huge_pages();
+        Ok(Self { header: Header { config, precision }, container, layout })
+    }
+
+    pub fn config(&self) -> &ModelConfig {
+        &self.header.config
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.header.precision
+    }
+
+    pub(crate) fn header_checksum(&self) -> Checksum {
+        self.container.checksum
+    }
+
+    pub(crate) fn matrix(&self, projection: &Projection) -> Matrix<'_> {
+        Matrix::new(projection.shape, &self.container.data()[projection.bytes.clone()])
+    }
+
+    pub(crate) fn norm(&self, gains: &Gains) -> Norm<'_> {
+        let gains = bytemuck::cast_slice(&self.container.data()[gains.bytes.clone()]);
+        Norm { gains, epsilon: self.config().norm_epsilon }
+    }
+}

@@ -1,0 +1,85 @@
+//! Where a checkpoint's tensors come from.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use candle_core::{DType, Device, Tensor, safetensors::SliceSafetensors};
+use tealight_kernels::MappedFile;
+
+use crate::PackError;
+
+/// A checkpoint's tensors, under the names and in the row order that transformers uses.
+pub trait Weights {
+    /// `None` if there is no such tensor.
+    fn shape(&self, name: &str) -> Option<Vec<usize>>;
+
+    /// A slice along the first dimension. Reading in slices bounds the memory that packing takes.
+    fn rows(&self, name: &str, rows: Range<usize>) -> Result<Vec<f32>, PackError>;
+}
+
+/// One or more safetensors files.
+pub struct Safetensors {
+    files: Vec<File>,
+    tensors: HashMap<String, Stored>,
+}
+
+struct Stored {
+    file: usize,
+    offset: usize,
+    shape: Vec<usize>,
+    /// The name of a type that is no float is kept for the error, in case the tensor is needed.
+    dtype: Result<DType, String>,
+}
+
+impl Safetensors {
+    pub fn open(paths: &[PathBuf]) -> Result<Self, PackError> {
+        let mut checkpoint = Self { files: Vec::new(), tensors: HashMap::new() };
+        for path in paths {
+            checkpoint.add(path).map_err(|error| PackError::unusable(path, error))?;
+        }
+        Ok(checkpoint)
+    }
+
+    /// The map serves only the index. Tensors are read, so that they do not stay resident.
+    fn add(&mut self, path: &Path) -> candle_core::Result<()> {
+        let map = MappedFile::open(path)?;
+        for (name, view) in SliceSafetensors::new(&map)?.tensors() {
+            let float = DType::try_from(view.dtype()).ok().filter(|dtype| dtype.is_float() && dtype.size_in_bytes() > 1);
+            let stored = Stored {
+                file: self.files.len(),
+                offset: view.data().as_ptr().addr() - map.as_ptr().addr(),
+                shape: view.shape().to_vec(),
+                dtype: float.ok_or_else(|| format!("{:?}", view.dtype())),
+            };
+            self.tensors.insert(name, stored);
+        }
+        self.files.push(File::open(path)?);
+        Ok(())
+    }
+}
+
+impl Weights for Safetensors {
+    fn shape(&self, name: &str) -> Option<Vec<usize>> {
+        self.tensors.get(name).map(|stored| stored.shape.clone())
+    }
+
+    fn rows(&self, name: &str, rows: Range<usize>) -> Result<Vec<f32>, PackError> {
+        let stored = self.tensors.get(name).ok_or_else(|| PackError::tensor(name, "is missing"))?;
+        let dtype = *stored
+            .dtype
+            .as_ref()
+            .map_err(|dtype| PackError::tensor(name, format!("is {dtype}; supported: BF16, F16, F32")))?;
+        let row_len: usize = stored.shape.iter().skip(1).product();
+        let row_bytes = row_len * dtype.size_in_bytes();
+        let mut bytes = vec![0; rows.len() * row_bytes];
+        self.files[stored.file].read_exact_at(&mut bytes, (stored.offset + rows.start * row_bytes) as u64)?;
+        Tensor::from_raw_buffer(&bytes, dtype, &[rows.len() * row_len], &Device::Cpu)
+            .and_then(|tensor| tensor.to_dtype(DType::F32)?.to_vec1())
+            .map_err(|error| PackError::tensor(name, format!("cannot be converted: {error}")))
+    }
+}

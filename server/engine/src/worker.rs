@@ -1,0 +1,163 @@
+//! The engine's thread. A step is four calls: plan, forward, sample, commit.
+
+use std::{
+    any::Any,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc,
+        mpsc::{Receiver, TryRecvError},
+    },
+    time::Instant,
+};
+
+use tealight_kernels::Span;
+
+use crate::{
+    GenerationError, Model, ModelConfig, Stats,
+    decoder::{Batch, Decoder},
+    engine::Shared,
+    job::Job,
+    scheduler::{Entry, Limits, Scheduler},
+};
+
+/// Logits are computed for this many rows at a time, which bounds their memory.
+const LOGIT_ROWS: usize = 24;
+/// Guesses fill a step up to this many rows. Beyond that, rows are no longer nearly free.
+const SPECULATION_ROWS: usize = 12;
+
+pub(crate) fn limits(config: &ModelConfig) -> Limits {
+    // A float multiply-add in attention takes about as long as four integer ones in a matmul.
+    let attention = 4 * 2 * config.query_width();
+    let matmuls = config.hidden_size * (config.qkv_width() + config.query_width() + 3 * config.intermediate_size);
+    Limits {
+        running: 64,
+        prefill_rows: 192,
+        work_per_position: attention as f64 / matmuls as f64,
+        work_alone: 1024.0,
+        // About 50 ms for the default model, on two Zen 4 cores.
+        work_beside_streams: 144.0,
+    }
+}
+
+pub(crate) struct Worker {
+    pub model: Model,
+    pub decoder: Decoder,
+    pub scheduler: Scheduler<Job>,
+    pub shared: Arc<Shared>,
+    pub speculate: bool,
+    pub stats: Stats,
+}
+
+impl Worker {
+    /// Returns when the engine has been dropped.
+    pub fn run(mut self, inbox: &Receiver<Vec<Entry<Job>>>) {
+        loop {
+            let arrival = if self.scheduler.is_idle() { inbox.recv().map_err(Into::into) } else { inbox.try_recv() };
+            match arrival {
+                Ok(entries) => self.scheduler.waiting.extend(entries),
+                Err(TryRecvError::Empty) => self.step(),
+                Err(TryRecvError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            self.draft();
+            self.scheduler.plan();
+            self.publish_stats();
+            self.compute().map_err(|error| error.to_string())
+        }));
+        match outcome.unwrap_or_else(|payload| Err(panic_message(&*payload))) {
+            Ok(()) => self.commit(),
+            Err(message) => self.fail_step(&message),
+        }
+        self.retire();
+    }
+
+    fn draft(&mut self) {
+        let running = &mut self.scheduler.running;
+        let spare_rows = if self.speculate { SPECULATION_ROWS / running.len().max(1) } else { 0 };
+        for Entry { sequence, job } in running.iter_mut().filter(|entry| entry.sequence.is_decoding()) {
+            sequence.draft = job.draft(sequence, spare_rows.saturating_sub(1));
+            // A grammar's vocabulary can be larger than the model's.
+            let known = sequence.draft.iter().take_while(|&&token| (token as usize) < self.model.config().vocab_size);
+            sequence.draft.truncate(known.count());
+        }
+    }
+
+    fn compute(&mut self) -> candle_core::Result<()> {
+        let (mut batch, mut outputs, now) = (Batch::default(), Vec::new(), Instant::now());
+        for Entry { sequence, job } in &mut self.scheduler.running {
+            let (positions, first_output) = (sequence.step(), sequence.first_output());
+            outputs.push(first_output.max(positions.start)..positions.end);
+            if !positions.is_empty() {
+                job.start(now);
+                batch.push(Span { positions, pages: sequence.pages() }, sequence.step_tokens(), first_output);
+            }
+        }
+        self.decoder.forward(&self.model, &batch)?;
+
+        let (rows, vocab_size) = (outputs.iter().map(ExactSizeIterator::len).sum(), self.model.config().vocab_size);
+        for first in (0..rows).step_by(LOGIT_ROWS) {
+            let (mut logits, cpu) = self.decoder.logits(&self.model, first..usize::min(rows, first + LOGIT_ROWS));
+            let mut tasks = Vec::new();
+            for (entry, positions) in self.scheduler.running.iter_mut().zip(&mut outputs) {
+                let count = positions.len().min(logits.len() / vocab_size);
+                if let Some(logits) = logits.split_off_mut(..count * vocab_size).filter(|_| count > 0) {
+                    tasks.push((entry, positions.start, logits));
+                    positions.start += count;
+                }
+            }
+            let set = cpu.instruction_set();
+            cpu.pool().for_each_chunk(&mut tasks, 1, |_, task| {
+                let (Entry { sequence, job }, position, logits) = &mut task[0];
+                job.observe(set, sequence, *position, logits.chunks_mut(vocab_size));
+            });
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) {
+        for Entry { sequence, job } in self.scheduler.running.iter_mut().filter(|entry| !entry.sequence.draft.is_empty()) {
+            self.stats.drafted_tokens += sequence.draft.len() as u64;
+            self.stats.accepted_draft_tokens += job.settle_draft() as u64;
+        }
+        self.scheduler.commit();
+    }
+
+    /// Nothing of the step is committed, so no page that it half wrote reaches the prefix cache.
+    fn fail_step(&mut self, message: &str) {
+        let running = &mut self.scheduler.running;
+        let planned = running.iter().any(|entry| !entry.sequence.step().is_empty());
+        for entry in running.iter_mut().filter(|entry| !planned || !entry.sequence.step().is_empty()) {
+            entry.job.fail(GenerationError::Step(message.into()));
+        }
+    }
+
+    /// Pages and queue places are free by the time that a caller sees its last event.
+    fn retire(&mut self) {
+        let now = Instant::now();
+        let over = self.scheduler.remove(|entry| entry.job.is_over(now));
+        self.shared.leave(over.len());
+        self.publish_stats();
+        over.into_iter().for_each(Job::send_last_event);
+    }
+
+    pub fn publish_stats(&mut self) {
+        let Scheduler { pool, running, preemptions, .. } = &self.scheduler;
+        self.shared.publish(Stats {
+            running: running.len(),
+            kv_pages_used: pool.held(),
+            kv_pages_cached: pool.idle(),
+            kv_pages_total: pool.capacity(),
+            preemptions: *preemptions,
+            ..self.stats
+        });
+    }
+}
+
+fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    text.unwrap_or("a panic without a message").into()
+}

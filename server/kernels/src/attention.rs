@@ -1,0 +1,189 @@
+//! Causal attention for a ragged batch over paged keys and values: how the work is divided.
+
+use std::{array::from_fn, ops::Range};
+
+use crate::{
+    Cpu,
+    isa::{Isa, enabled, with_isa},
+    kv::{KvCache, KvShape, Span},
+    lanes::{self, Floats, LANES},
+    pool::Disjoint,
+    segment::{self, Query, SEGMENT_TOKENS, Segment, VALUES, WEIGHTS},
+    tile::{TILE_ROWS, with_rows},
+};
+
+/// Queries that read a segment one after another, while it is in the first-level cache.
+const BUNDLE_QUERIES: usize = 48;
+/// With fewer tasks than this for each thread, contexts are split by segment to even the load.
+const TASKS_PER_THREAD: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    pub layer: usize,
+    pub query_heads: usize,
+    /// Multiplies each score.
+    pub scale: f32,
+    /// How many positions a token sees, its own included. `None` is all of them.
+    pub window: Option<usize>,
+}
+
+impl Attention {
+    fn visible(&self, position: usize) -> Range<usize> {
+        self.window.map_or(0, |window| (position + 1).saturating_sub(window))..position + 1
+    }
+}
+
+/// The queries of a few tokens that share one key and value head.
+struct Bundle<'a> {
+    span: Span<'a>,
+    first_row: usize,
+    head: usize,
+    segments: Range<usize>,
+    /// Its share of the tasks: a single one, or one for each segment.
+    tasks: Range<usize>,
+}
+
+struct Task {
+    bundle: usize,
+    segments: Range<usize>,
+    /// Where the states of its queries lie.
+    states: Range<usize>,
+}
+
+struct Batch<'a> {
+    attention: Attention,
+    cache: &'a KvCache,
+    qkv: &'a [f32],
+    /// Query heads for each key and value head.
+    group: usize,
+    state_len: usize,
+}
+
+impl Cpu {
+    /// Each row of `qkv` is a token's queries, keys and values. The keys and values are read from
+    /// the cache, so [`Cpu::store_kv`] comes first.
+    pub fn attend(&mut self, attention: Attention, cache: &KvCache, spans: &[Span], qkv: &[f32], output: &mut [f32]) {
+        let KvShape { layers, heads, head_dim } = cache.shape;
+        let rows: usize = spans.iter().map(|span| span.positions.len()).sum();
+        assert!(attention.layer < layers && attention.query_heads.is_multiple_of(heads));
+        assert_eq!(qkv.len(), rows * (attention.query_heads + 2 * heads) * head_dim);
+        assert_eq!(output.len(), rows * attention.query_heads * head_dim);
+
+        let (group, state_len) = (attention.query_heads / heads, VALUES + cache.shape.value_blocks());
+        let batch = Batch { attention, cache, qkv, group, state_len };
+        let mut bundles = batch.bundles(spans);
+        let split = bundles.len() < TASKS_PER_THREAD * self.pool.threads();
+        let tasks = batch.tasks(&mut bundles, split);
+        let needed = tasks.last().map_or(0, |task| task.states.end);
+        if self.attention_states.len() < needed {
+            self.attention_states.resize(needed, [0.0; LANES]);
+        }
+
+        let (set, states, output) = (self.set, Disjoint::new(&mut self.attention_states), Disjoint::new(output));
+        // SAFETY: no two tasks have overlapping states, and each job below reaches a task once.
+        let states_of = |task: &Task| unsafe { states.slice(task.states.start, task.states.len()) };
+        self.pool.run(tasks.len(), &|index| {
+            let (task, states) = (&tasks[index], states_of(&tasks[index]));
+            with_isa!(set, |isa| batch.run(isa, &bundles[task.bundle], task.segments.clone(), states));
+            if !split {
+                with_isa!(set, |isa| batch.finish(isa, &bundles[task.bundle], states, &output));
+            }
+        });
+        if split {
+            self.pool.run(bundles.len(), &|index| {
+                let mut parts = tasks[bundles[index].tasks.clone()].iter().map(states_of);
+                let states = parts.next().expect("a query sees at least its own segment");
+                with_isa!(set, |isa| {
+                    for part in parts {
+                        for (state, later) in states.chunks_mut(state_len).zip(part.chunks(state_len)) {
+                            segment::merge(isa, state, later);
+                        }
+                    }
+                    batch.finish(isa, &bundles[index], states, &output);
+                });
+            });
+        }
+    }
+}
+
+impl Batch<'_> {
+    /// Head by head, so that a thread's run of tasks keeps reading the same keys and values.
+    fn bundles<'a>(&self, spans: &[Span<'a>]) -> Vec<Bundle<'a>> {
+        let tokens = BUNDLE_QUERIES.div_ceil(self.group);
+        let mut bundles = Vec::new();
+        for head in 0..self.cache.shape.heads {
+            let mut first_row = 0;
+            for span in spans {
+                for start in span.positions.clone().step_by(tokens) {
+                    let end = span.positions.end.min(start + tokens);
+                    let segments = self.attention.visible(start).start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS);
+                    let span = Span { positions: start..end, pages: &span.pages[..end.div_ceil(crate::PAGE_TOKENS)] };
+                    bundles.push(Bundle { span, first_row, head, segments, tasks: 0..0 });
+                    first_row += end - start;
+                }
+            }
+        }
+        bundles
+    }
+
+    fn tasks(&self, bundles: &mut [Bundle], split: bool) -> Vec<Task> {
+        let (mut tasks, mut used) = (Vec::with_capacity(bundles.len()), 0);
+        for (index, bundle) in bundles.iter_mut().enumerate() {
+            let size = bundle.span.positions.len() * self.group * self.state_len;
+            let step = if split { 1 } else { bundle.segments.len() };
+            let first_task = tasks.len();
+            for first in bundle.segments.clone().step_by(step) {
+                tasks.push(Task { bundle: index, segments: first..first + step, states: used..used + size });
+                used += size;
+            }
+            bundle.tasks = first_task..tasks.len();
+        }
+        tasks
+    }
+
+    /// The row and query head of one of a bundle's queries.
+    #[inline(always)]
+    fn locate(&self, bundle: &Bundle, query: usize) -> (usize, usize) {
+        (bundle.first_row + query / self.group, bundle.head * self.group + query % self.group)
+    }
+
+    #[inline(always)]
+    fn query(&self, bundle: &Bundle, query: usize) -> Query<'_> {
+        let KvShape { heads, head_dim, .. } = self.cache.shape;
+        let (row, head) = self.locate(bundle, query);
+        Query {
+            values: &self.qkv[(row * (self.attention.query_heads + 2 * heads) + head) * head_dim..][..head_dim],
+            visible: self.attention.visible(bundle.span.positions.start + row - bundle.first_row),
+        }
+    }
+
+    #[inline(always)]
+    fn run<I: Isa>(&self, isa: I, bundle: &Bundle, segments: Range<usize>, states: &mut [Floats]) {
+        states.chunks_mut(self.state_len).for_each(segment::clear);
+        let Attention { layer, scale, .. } = self.attention;
+        for index in segments {
+            let segment = Segment::new(self.cache, bundle.span.pages, layer, bundle.head, index, scale);
+            for (tile, states) in states.chunks_mut(TILE_ROWS * self.state_len).enumerate() {
+                with_rows!(states.len() / self.state_len, |ROWS| enabled!(isa, {
+                    let queries = from_fn(|row| self.query(bundle, tile * TILE_ROWS + row));
+                    segment.attend::<I, ROWS>(isa, &queries, states, tile == 0);
+                }));
+            }
+        }
+    }
+
+    /// Writes each query's weighted mean of values.
+    #[inline(always)]
+    fn finish<I: Isa>(&self, isa: I, bundle: &Bundle, states: &[Floats], output: &Disjoint<f32>) {
+        let head_dim = self.cache.shape.head_dim;
+        for (query, state) in states.chunks(self.state_len).enumerate() {
+            let (row, head) = self.locate(bundle, query);
+            // SAFETY: each head of each row is in one bundle, and each bundle is finished once.
+            let output = unsafe { output.slice((row * self.attention.query_heads + head) * head_dim, head_dim) };
+            let share = isa.div(isa.splat(1.0), lanes::total(isa, isa.load(&state[WEIGHTS])));
+            for (sum, output) in state[VALUES..].iter().zip(output.chunks_mut(LANES)) {
+                lanes::store_trimmed(isa, isa.mul(isa.load(sum), share), output);
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! NEON with dot products: Graviton2 and later. Sixteen lanes take four registers.
+
+use std::{
+    arch::{aarch64::*, asm, is_aarch64_feature_detected},
+    mem::transmute,
+};
+
+use half::f16;
+
+use super::{Isa, binary_operations};
+use crate::{
+    lanes::{Floats, LANES},
+    matrix::{Block, Q4_LEVELS, QUADS},
+    quantize::Group,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neon(());
+
+impl Neon {
+    pub fn detect() -> Option<Self> {
+        is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+    }
+}
+
+macro_rules! simd {
+    ($code:expr) => {
+        // SAFETY: `self` proves that the instructions exist. The code touches no memory, and
+        // transmutes only between plain numbers.
+        unsafe { $code }
+    };
+}
+
+macro_rules! each_register {
+    ($intrinsic:path, $($operand:ident),+) => {
+        simd!([
+            $intrinsic($($operand[0]),+),
+            $intrinsic($($operand[1]),+),
+            $intrinsic($($operand[2]),+),
+            $intrinsic($($operand[3]),+),
+        ])
+    };
+}
+
+/// Adds to each lane its four weights times quad `QUAD` of `inputs`. The intrinsic is unstable.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot<const QUAD: usize>(mut sums: int32x4_t, weights: int8x16_t, inputs: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction exists under `dotprod`, and touches only these registers.
+    unsafe {
+        asm!(
+            "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
+            inout(vreg) sums, in(vreg) weights, in(vreg) inputs, const QUAD,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+impl Neon {
+    /// Four weights for each of 16 outputs.
+    #[inline(always)]
+    fn weights<const PLANES: usize>(self, quad: &[[u8; 64]; PLANES], half: usize) -> [int8x16_t; 4] {
+        let codes = simd!(transmute::<[u8; 64], [uint8x16_t; 4]>(quad[half % PLANES]));
+        if PLANES == 2 {
+            return each_register!(vreinterpretq_s8_u8, codes);
+        }
+        let levels = [simd!(transmute::<[i8; 16], int8x16_t>(Q4_LEVELS)); 4];
+        let mask = [simd!(vdupq_n_u8(15)); 4];
+        let nibbles =
+            if half == 0 { each_register!(vandq_u8, codes, mask) } else { each_register!(vshrq_n_u8::<4>, codes) };
+        each_register!(vqtbl1q_s8, levels, nibbles)
+    }
+
+    #[inline(always)]
+    fn add_quad<const QUAD: usize, const ROWS: usize>(
+        self,
+        sums: &mut [[int32x4_t; 4]; ROWS],
+        weights: [int8x16_t; 4],
+        inputs: &[int8x16_t; ROWS],
+    ) {
+        for row in 0..ROWS {
+            let (sum, input) = (sums[row], [inputs[row]; 4]);
+            sums[row] = each_register!(sdot::<QUAD>, sum, weights, input);
+        }
+    }
+}
+
+impl Isa for Neon {
+    type Lanes = [float32x4_t; 4];
+
+    const ACCUMULATORS: usize = 6;
+    const DOT_ROWS: usize = 4;
+
+    #[inline(always)]
+    fn enable<T>(self, work: impl FnOnce() -> T) -> T {
+        #[target_feature(enable = "dotprod")]
+        fn enabled<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: `self` proves that this feature was detected.
+        unsafe { enabled(work) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Lanes {
+        [simd!(vdupq_n_f32(value)); 4]
+    }
+
+    #[inline(always)]
+    fn load(self, values: &Floats) -> Self::Lanes {
+        simd!(transmute::<Floats, Self::Lanes>(*values))
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &[f16; LANES]) -> Self::Lanes {
+        let quarters = simd!(transmute::<[f16; LANES], [float16x4_t; 4]>(*values));
+        each_register!(vcvt_f32_f16, quarters)
+    }
+
+    #[inline(always)]
+    fn to_f32(self, a: Self::Lanes) -> Floats {
+        simd!(transmute::<Self::Lanes, Floats>(a))
+    }
+
+    #[inline(always)]
+    fn to_f16(self, a: Self::Lanes) -> [f16; LANES] {
+        let quarters = each_register!(vcvt_f16_f32, a);
+        simd!(transmute::<[float16x4_t; 4], [f16; LANES]>(quarters))
+    }
+
+    #[inline(always)]
+    fn to_i8(self, a: Self::Lanes) -> [i8; LANES] {
+        let integers = each_register!(vcvtq_s32_f32, a);
+        let words = each_register!(vmovn_s32, integers);
+        simd!({
+            let (low, high) = (vcombine_s16(words[0], words[1]), vcombine_s16(words[2], words[3]));
+            transmute::<int8x16_t, [i8; LANES]>(vmovn_high_s16(vmovn_s16(low), high))
+        })
+    }
+
+    binary_operations!(each_register; add => vaddq_f32, sub => vsubq_f32, mul => vmulq_f32);
+    binary_operations!(each_register; div => vdivq_f32, max => vmaxq_f32, min => vminq_f32);
+
+    #[inline(always)]
+    fn mul_add(self, a: Self::Lanes, b: Self::Lanes, c: Self::Lanes) -> Self::Lanes {
+        each_register!(vfmaq_f32, c, a, b)
+    }
+
+    #[inline(always)]
+    fn shift_to_exponent(self, a: Self::Lanes) -> Self::Lanes {
+        let bits = each_register!(vreinterpretq_u32_f32, a);
+        let shifted = each_register!(vshlq_n_u32::<23>, bits);
+        each_register!(vreinterpretq_f32_u32, shifted)
+    }
+
+    #[inline(always)]
+    fn exchange<const DISTANCE: usize>(self, a: Self::Lanes) -> Self::Lanes {
+        match DISTANCE {
+            1 => each_register!(vrev64q_f32, a),
+            2 => each_register!(vextq_f32::<2>, a, a),
+            4 => [a[1], a[0], a[3], a[2]],
+            _ => [a[2], a[3], a[0], a[1]],
+        }
+    }
+
+    /// One load serves four quads of a row, through the by-element form of `sdot`.
+    #[inline(always)]
+    fn dot<const ROWS: usize, const PLANES: usize>(
+        self,
+        block: &Block<PLANES>,
+        rows: &[Group; ROWS],
+    ) -> [[Self::Lanes; 2]; ROWS] {
+        let mut floats = [[self.splat(0.0); 2]; ROWS];
+        for half in 0..2 {
+            let mut sums = [[simd!(vdupq_n_s32(0)); 4]; ROWS];
+            for step in 0..QUADS / 4 {
+                let mut inputs = [simd!(vdupq_n_s8(0)); ROWS];
+                for row in 0..ROWS {
+                    inputs[row] = simd!(transmute::<[i8; 16], int8x16_t>(rows[row].values.as_chunks().0[step]));
+                }
+                let quads = &block.codes[4 * step..][..4];
+                self.add_quad::<0, ROWS>(&mut sums, self.weights(&quads[0], half), &inputs);
+                self.add_quad::<1, ROWS>(&mut sums, self.weights(&quads[1], half), &inputs);
+                self.add_quad::<2, ROWS>(&mut sums, self.weights(&quads[2], half), &inputs);
+                self.add_quad::<3, ROWS>(&mut sums, self.weights(&quads[3], half), &inputs);
+            }
+            for row in 0..ROWS {
+                let sum = sums[row];
+                floats[row][half] = each_register!(vcvtq_f32_s32, sum);
+            }
+        }
+        floats
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults and changes no visible state.
+        unsafe { asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags)) }
+    }
+}

@@ -1,0 +1,96 @@
+//! The twin of every instruction set in plain Rust: the specification, and the last resort.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Isa, binary_operations};
+use crate::{
+    lanes::{Floats, LANES},
+    matrix::Block,
+    quantize::Group,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scalar;
+
+macro_rules! each_lane {
+    ($operation:path, $($operand:ident),+) => { from_fn(|lane| $operation($($operand[lane]),+)) };
+}
+
+fn greater(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
+fn lesser(a: f32, b: f32) -> f32 {
+    if a < b { a } else { b }
+}
+
+impl Isa for Scalar {
+    type Lanes = Floats;
+
+    const ACCUMULATORS: usize = 1;
+    const DOT_ROWS: usize = 4;
+
+    fn enable<T>(self, work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    fn splat(self, value: f32) -> Floats {
+        [value; LANES]
+    }
+
+    fn load(self, values: &Floats) -> Floats {
+        *values
+    }
+
+    fn load_f16(self, values: &[f16; LANES]) -> Floats {
+        values.map(f16::to_f32)
+    }
+
+    fn to_f32(self, a: Floats) -> Floats {
+        a
+    }
+
+    fn to_f16(self, a: Floats) -> [f16; LANES] {
+        a.map(f16::from_f32)
+    }
+
+    fn to_i8(self, a: Floats) -> [i8; LANES] {
+        a.map(|value| value as i8)
+    }
+
+    binary_operations!(each_lane; add => std::ops::Add::add, sub => std::ops::Sub::sub);
+    binary_operations!(each_lane; mul => std::ops::Mul::mul, div => std::ops::Div::div);
+    binary_operations!(each_lane; max => greater, min => lesser);
+
+    fn mul_add(self, a: Floats, b: Floats, c: Floats) -> Floats {
+        each_lane!(f32::mul_add, a, b, c)
+    }
+
+    fn shift_to_exponent(self, a: Floats) -> Floats {
+        a.map(|value| f32::from_bits(value.to_bits() << 23))
+    }
+
+    fn exchange<const DISTANCE: usize>(self, a: Floats) -> Floats {
+        from_fn(|lane| a[lane ^ DISTANCE])
+    }
+
+    fn dot<const ROWS: usize, const PLANES: usize>(
+        self,
+        block: &Block<PLANES>,
+        rows: &[Group; ROWS],
+    ) -> [[Floats; 2]; ROWS] {
+        let mut sums = [[[0.0; LANES]; 2]; ROWS];
+        for output in 0..2 * LANES {
+            let weights = block.weights(output);
+            for (row, sums) in rows.iter().zip(&mut sums) {
+                let products = weights.iter().zip(row.values).map(|(&w, x)| i32::from(w) * i32::from(x));
+                sums[output / LANES][output % LANES] = products.sum::<i32>() as f32;
+            }
+        }
+        sums
+    }
+
+    fn prefetch(self, _address: *const u8) {}
+}

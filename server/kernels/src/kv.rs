@@ -1,0 +1,123 @@
+//! The keys and values of past tokens, as f16, in pages of 16 tokens.
+//!
+//! A page holds every layer, so memory is touched only as tokens arrive. Within it, each head of
+//! each layer has its keys, with a token to a lane, and then its values, with a dimension to a lane.
+
+use std::{io, ops::Range};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+use memmap2::MmapMut;
+
+use crate::{
+    Cpu,
+    isa::{Isa, with_isa},
+    lanes::{self, LANES},
+};
+
+pub const PAGE_TOKENS: usize = LANES;
+
+pub(crate) type Halves = [f16; LANES];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KvShape {
+    pub layers: usize,
+    pub heads: usize,
+    pub head_dim: usize,
+}
+
+impl KvShape {
+    pub fn page_bytes(&self) -> usize {
+        self.layers * self.heads * self.head_vectors() * size_of::<Halves>()
+    }
+
+    /// How many vectors one token's value takes.
+    pub(crate) fn value_blocks(&self) -> usize {
+        self.head_dim.div_ceil(LANES)
+    }
+
+    fn head_vectors(&self) -> usize {
+        self.head_dim + self.value_blocks() * PAGE_TOKENS
+    }
+
+    fn head_range(&self, page: u32, layer: usize, head: usize) -> Range<usize> {
+        let start = ((page as usize * self.layers + layer) * self.heads + head) * self.head_vectors();
+        start..start + self.head_vectors()
+    }
+}
+
+/// Consecutive tokens of one sequence. A batch is the rows of its spans, in order.
+#[derive(Clone, Debug)]
+pub struct Span<'a> {
+    pub positions: Range<usize>,
+    /// The sequence's pages, from position 0 on.
+    pub pages: &'a [u32],
+}
+
+pub struct KvCache {
+    pub(crate) shape: KvShape,
+    memory: MmapMut,
+}
+
+impl KvCache {
+    pub fn new(shape: KvShape, pages: usize) -> io::Result<Self> {
+        Ok(Self { shape, memory: crate::mapped::reserve(pages * shape.page_bytes())? })
+    }
+
+    pub fn page(&self, page: u32) -> &[u8] {
+        &self.memory[page as usize * self.shape.page_bytes()..][..self.shape.page_bytes()]
+    }
+
+    pub fn page_mut(&mut self, page: u32) -> &mut [u8] {
+        &mut self.memory[page as usize * self.shape.page_bytes()..][..self.shape.page_bytes()]
+    }
+
+    /// A vector of keys for each dimension; then, for each block of 16 dimensions, a vector of
+    /// values for each token.
+    #[inline(always)]
+    pub(crate) fn head(&self, page: u32, layer: usize, head: usize) -> (&[Halves], &[Halves]) {
+        cast_slice(&self.memory)[self.shape.head_range(page, layer, head)].split_at(self.shape.head_dim)
+    }
+
+    #[inline(always)]
+    fn store<I: Isa>(&mut self, isa: I, page: u32, slot: usize, layer: usize, keys_and_values: &[f32]) {
+        let KvShape { heads, head_dim, .. } = self.shape;
+        for head in 0..heads {
+            let stored = &mut cast_slice_mut::<u8, Halves>(&mut self.memory)[self.shape.head_range(page, layer, head)];
+            let (keys, values) = stored.split_at_mut(head_dim);
+            let key = &keys_and_values[head * head_dim..][..head_dim];
+            let value = &keys_and_values[(heads + head) * head_dim..][..head_dim];
+            for (block, keys) in keys.chunks_mut(LANES).enumerate() {
+                for (dimension, half) in keys.iter_mut().zip(narrow(isa, &key[block * LANES..])) {
+                    dimension[slot] = half;
+                }
+                values[block * PAGE_TOKENS + slot] = narrow(isa, &value[block * LANES..]);
+            }
+        }
+    }
+}
+
+/// Saturates, because an infinite value would turn a masked weight of zero into NaN.
+#[inline(always)]
+fn narrow<I: Isa>(isa: I, values: &[f32]) -> Halves {
+    let limit = f16::MAX.to_f32_const();
+    isa.to_f16(isa.min(isa.splat(limit), isa.max(isa.splat(-limit), lanes::load_padded(isa, values, 0.0))))
+}
+
+impl Cpu {
+    /// Records a batch in the cache. Each row of `qkv` ends with its keys and then its values.
+    pub fn store_kv(&mut self, cache: &mut KvCache, layer: usize, spans: &[Span], qkv: &[f32], width: usize) {
+        assert!(layer < cache.shape.layers);
+        assert_eq!(qkv.len(), width * spans.iter().map(|span| span.positions.len()).sum::<usize>());
+        let keys_start = width - 2 * cache.shape.heads * cache.shape.head_dim;
+        let mut rows = qkv.chunks(width);
+        with_isa!(self.set, |isa| {
+            for span in spans {
+                for (position, row) in span.positions.clone().zip(&mut rows) {
+                    let page = span.pages[position / PAGE_TOKENS];
+                    cache.store(isa, page, position % PAGE_TOKENS, layer, &row[keys_start..]);
+                }
+            }
+        });
+    }
+}

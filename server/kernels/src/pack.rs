@@ -1,0 +1,193 @@
+//! Turns f32 weights into a packed matrix, a slice of outputs at a time.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+
+use crate::{
+    Cpu,
+    isa::{Isa, with_isa},
+    lanes::{Floats, LANES, ROUNDER},
+    matrix::{Block, Format, MatrixShape, PANEL_OUTPUTS, Q4_LEVELS},
+    quantize::{GROUP, GROUP_VECTORS, rotate},
+};
+
+/// Where a group's largest weight is tried on the integer grid. The best fit of these has about a
+/// sixth less squared error than any fixed choice.
+const Q8_PEAKS: [f32; 8] = [127.4, 126.9, 126.4, 125.9, 125.4, 124.9, 124.4, 123.9];
+const Q4_PEAKS: [f32; 8] = [148.0, 138.0, 130.0, 123.0, 116.0, 109.0, 102.0, 95.0];
+
+/// How far a channel's balance may stray from the typical one, so that a dead channel does no harm.
+const BALANCE_LIMIT: f64 = 16.0;
+
+/// The sum of squares of each input's weights.
+pub struct ColumnEnergy {
+    sums: Vec<f32>,
+    outputs: usize,
+}
+
+impl ColumnEnergy {
+    pub fn new(inputs: usize) -> Self {
+        Self { sums: vec![0.0; inputs], outputs: 0 }
+    }
+
+    pub fn add(&mut self, rows: &[f32]) {
+        for row in rows.chunks_exact(self.sums.len()) {
+            self.sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum += weight * weight);
+            self.outputs += 1;
+        }
+    }
+
+    /// What to multiply each input's weights by, and divide the input by.
+    ///
+    /// Rounding error grows with the product of a group's input and weight lengths, which is least
+    /// when each channel is as large on one side as on the other. The gain of the norm before the
+    /// matrix stands in for the size of the inputs, so no calibration data is needed.
+    fn balance(&self, gains: Option<&[f32]>) -> Vec<f64> {
+        let sizes = self.sums.iter().map(|&sum| (f64::from(sum) / self.outputs as f64).sqrt() + 1e-12);
+        let gain = |input: usize| gains.map_or(1.0, |gains| f64::from(gains[input].abs()) + 1e-12);
+        let ideal: Vec<f64> = sizes.clone().enumerate().map(|(input, size)| (gain(input) / size).sqrt()).collect();
+        let mut sorted = ideal.clone();
+        sorted.sort_by(f64::total_cmp);
+        let typical = sorted[sorted.len() / 2];
+        let limited = ideal.iter().map(|factor| factor.clamp(typical / BALANCE_LIMIT, typical * BALANCE_LIMIT));
+        // Balanced weights have a mean square of one, which keeps the f16 scales in their normal range.
+        let energy: f64 = limited.clone().zip(sizes).map(|(factor, size)| (factor * size).powi(2)).sum();
+        limited.map(|factor| factor / (energy / ideal.len() as f64).sqrt()).collect()
+    }
+}
+
+/// The packed matrix is `head()`, then `panels()` of every slice in order, then `bias()`.
+pub struct MatrixPacker {
+    shape: MatrixShape,
+    weight_scales: Vec<[f32; GROUP]>,
+}
+
+impl MatrixPacker {
+    /// `energy` has seen all the weights. `gains` are those of the norm that feeds the matrix.
+    pub fn new(shape: MatrixShape, energy: &ColumnEnergy, gains: Option<&[f32]>) -> Self {
+        assert_eq!(energy.sums.len(), shape.inputs);
+        let mut weight_scales = vec![[1.0; GROUP]; if shape.format == Format::F32 { 0 } else { shape.groups() }];
+        for (scale, factor) in weight_scales.as_flattened_mut().iter_mut().zip(energy.balance(gains)) {
+            *scale = factor as f32;
+        }
+        Self { shape, weight_scales }
+    }
+
+    pub fn head(&self) -> Vec<u8> {
+        // The two rotations together multiply by the group size.
+        let input_scales = self.weight_scales.as_flattened().iter().map(|scale| 1.0 / (scale * GROUP as f32));
+        input_scales.flat_map(f32::to_le_bytes).collect()
+    }
+
+    /// `rows` has an output's weights in each row. Only the last slice may end within a panel.
+    pub fn panels(&self, cpu: &mut Cpu, rows: &[f32]) -> Vec<u8> {
+        assert!(rows.len().is_multiple_of(self.shape.inputs));
+        let sources: Vec<&[f32]> = rows.chunks(PANEL_OUTPUTS * self.shape.inputs).collect();
+        let panel_words = self.shape.panel_bytes() / size_of::<u32>();
+        let (set, mut words) = (cpu.set, vec![0u32; sources.len() * panel_words]);
+        cpu.pool.for_each_chunk(&mut words, panel_words, |index, panel| match self.shape.format {
+            Format::Q8 => with_isa!(set, |isa| self.quantize::<_, 2>(isa, sources[index], cast_slice_mut(panel))),
+            Format::Q4 => with_isa!(set, |isa| self.quantize::<_, 1>(isa, sources[index], cast_slice_mut(panel))),
+            Format::F32 => self.transpose(sources[index], cast_slice_mut(panel)),
+        });
+        cast_slice(&words).to_vec()
+    }
+
+    pub fn bias(&self, bias: &[f32]) -> Vec<u8> {
+        assert!(self.shape.bias && bias.len() == self.shape.outputs);
+        let mut bytes = cast_slice(bias).to_vec();
+        bytes.resize(self.shape.panels() * PANEL_OUTPUTS * size_of::<f32>(), 0);
+        bytes
+    }
+
+    fn transpose(&self, rows: &[f32], panel: &mut [Floats]) {
+        let inputs = self.shape.inputs;
+        for (output, row) in rows.chunks(inputs).enumerate() {
+            for (vector, weight) in panel[output / LANES * inputs..].iter_mut().zip(row) {
+                vector[output % LANES] = *weight;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn quantize<I: Isa, const PLANES: usize>(&self, isa: I, rows: &[f32], panel: &mut [Block<PLANES>]) {
+        for (output, row) in rows.chunks(self.shape.inputs).enumerate() {
+            for ((block, weights), scales) in panel.iter_mut().zip(row.chunks(GROUP)).zip(&self.weight_scales) {
+                let mut rotated = [[0.0; LANES]; GROUP_VECTORS];
+                for (floats, vector) in rotated.iter_mut().zip(rotate(isa, weights, scales)) {
+                    *floats = isa.to_f32(vector);
+                }
+                let (scale, codes) = fit::<PLANES>(&bytemuck::cast(rotated));
+                block.set(output, scale, &codes);
+            }
+        }
+    }
+}
+
+/// Orders the rows of a gate and an up projection so that each panel holds 16 of both.
+pub fn interleave_gated(gate: &[f32], up: &[f32], inputs: usize) -> Vec<f32> {
+    assert_eq!(gate.len(), up.len());
+    let half_panel = LANES * inputs;
+    let mut rows = Vec::with_capacity(2 * gate.len().next_multiple_of(half_panel));
+    for half in gate.chunks(half_panel).zip(up.chunks(half_panel)).flat_map(<[_; 2]>::from) {
+        rows.extend_from_slice(half);
+        rows.resize(rows.len().next_multiple_of(half_panel), 0.0);
+    }
+    rows
+}
+
+/// The scale and codes that come closest to a group of weights.
+#[inline(always)]
+fn fit<const PLANES: usize>(weights: &[f32; GROUP]) -> (f16, [u8; GROUP]) {
+    // Magnitudes order as their bits do, and an integer maximum vectorises.
+    let peak = f32::from_bits(weights.iter().fold(0, |peak, weight| peak.max(weight.abs().to_bits()))).max(1e-30);
+    let mut best = (f32::INFINITY, 0.0, [0.0; GROUP]);
+    for peak_level in if PLANES == 2 { Q8_PEAKS } else { Q4_PEAKS } {
+        let (mut levels, mut misses) = ([0.0; GROUP], [0.0; GROUP]);
+        for input in 0..GROUP {
+            levels[input] = nearest_level::<PLANES>(weights[input] * (peak_level / peak));
+        }
+        let scale = dot(weights, &levels) / dot(&levels, &levels).max(1.0);
+        for input in 0..GROUP {
+            misses[input] = weights[input] - scale * levels[input];
+        }
+        let error = dot(&misses, &misses);
+        if error < best.0 {
+            best = (error, scale, levels);
+        }
+    }
+    let (_, scale, levels) = best;
+    let mut codes = [0; GROUP];
+    for input in 0..GROUP {
+        codes[input] = code::<PLANES>(levels[input]);
+    }
+    (f16::from_f32(scale), codes)
+}
+
+#[inline(always)]
+fn nearest_level<const PLANES: usize>(value: f32) -> f32 {
+    if PLANES == 2 {
+        return value + ROUNDER - ROUNDER;
+    }
+    let mut level = f32::from(Q4_LEVELS[8]);
+    for index in 9..Q4_LEVELS.len() {
+        let (below, above) = (f32::from(Q4_LEVELS[index - 1]), f32::from(Q4_LEVELS[index]));
+        level = if value.abs() > (below + above) / 2.0 { above } else { level };
+    }
+    level.copysign(value)
+}
+
+#[inline(always)]
+fn code<const PLANES: usize>(level: f32) -> u8 {
+    let byte = (level + ROUNDER).to_bits() as u8;
+    if PLANES == 2 { byte } else { Q4_LEVELS.iter().map(|&other| u8::from(other < byte as i8)).sum() }
+}
+
+#[inline(always)]
+fn dot(a: &[f32; GROUP], b: &[f32; GROUP]) -> f32 {
+    let mut sums = [0.0; LANES];
+    for input in 0..GROUP {
+        sums[input % LANES] += a[input] * b[input];
+    }
+    sums.iter().sum()
+}

@@ -1,0 +1,93 @@
+//! Rounding activations to 8 bits, in groups of 64.
+//!
+//! A few channels of a transformer are far larger than the rest, and would take the whole 8-bit
+//! range. So each group is first turned by a Hadamard rotation, which spreads every channel over
+//! all 64. The weights were turned the same way when they were packed, so products do not change.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    isa::Isa,
+    lanes::{self, Floats, LANES, ROUNDER},
+};
+
+pub(crate) const GROUP: usize = 64;
+pub(crate) const GROUP_VECTORS: usize = GROUP / LANES;
+
+/// 64 rotated activations of one row.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Group {
+    pub values: [i8; GROUP],
+    pub scale: f32,
+    /// -128 times the sum of `values`: it undoes the 128 that VNNI adds to each weight.
+    pub unsigned_correction: i32,
+}
+
+impl Group {
+    /// Four neighbouring values as one word, ready to broadcast.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn quad(&self, index: usize) -> i32 {
+        bytemuck::cast::<[i8; 4], i32>(self.values.as_chunks().0[index])
+    }
+}
+
+/// The Hadamard transform of size 64. Applied twice, it multiplies by 64.
+#[inline(always)]
+fn hadamard<I: Isa>(isa: I, mut group: [I::Lanes; GROUP_VECTORS]) -> [I::Lanes; GROUP_VECTORS] {
+    for vector in &mut group {
+        let within_four = butterfly::<I, 2>(isa, butterfly::<I, 1>(isa, *vector));
+        *vector = butterfly::<I, 8>(isa, butterfly::<I, 4>(isa, within_four));
+    }
+    let [a, b, c, d] = group;
+    let [a, b, c, d] = [isa.add(a, b), isa.sub(a, b), isa.add(c, d), isa.sub(c, d)];
+    [isa.add(a, c), isa.add(b, d), isa.sub(a, c), isa.sub(b, d)]
+}
+
+/// Replaces each pair of lanes `DISTANCE` apart by their sum and difference.
+#[inline(always)]
+fn butterfly<I: Isa, const DISTANCE: usize>(isa: I, a: I::Lanes) -> I::Lanes {
+    let signs: Floats = const {
+        let (mut signs, mut lane) = ([1.0; LANES], 0);
+        while lane < LANES {
+            signs[lane | DISTANCE] = -1.0;
+            lane += 1;
+        }
+        signs
+    };
+    isa.mul_add(a, isa.load(&signs), isa.exchange::<DISTANCE>(a))
+}
+
+/// Scales the first 64 of `values`, padded with zeros, channel by channel and then rotates them.
+#[inline(always)]
+pub(crate) fn rotate<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> [I::Lanes; GROUP_VECTORS] {
+    let mut group = [isa.splat(0.0); GROUP_VECTORS];
+    for vector in 0..GROUP_VECTORS {
+        let values = lanes::load_padded(isa, values.get(vector * LANES..).unwrap_or_default(), 0.0);
+        group[vector] = isa.mul(values, isa.load(&scales.as_chunks().0[vector]));
+    }
+    hadamard(isa, group)
+}
+
+#[inline(always)]
+pub(crate) fn quantize<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> Group {
+    let rotated = rotate(isa, values, scales);
+    let zero = isa.splat(0.0);
+    // The floor keeps the division finite for a group of zeros.
+    let mut peak = isa.splat(1e-30);
+    for vector in rotated {
+        peak = isa.max(peak, isa.max(isa.sub(zero, vector), vector));
+    }
+    let peak = lanes::first(isa, lanes::greatest(isa, peak));
+
+    let (steps_per_unit, rounder) = (isa.splat(127.0 / peak), isa.splat(ROUNDER));
+    let (mut values, mut sum) = ([[0; LANES]; GROUP_VECTORS], zero);
+    for vector in 0..GROUP_VECTORS {
+        let steps = isa.sub(isa.mul_add(rotated[vector], steps_per_unit, rounder), rounder);
+        values[vector] = isa.to_i8(steps);
+        sum = isa.add(sum, steps);
+    }
+    let unsigned_correction = (lanes::first(isa, lanes::total(isa, sum)) * -128.0) as i32;
+    Group { values: bytemuck::cast(values), scale: peak * (1.0 / 127.0), unsigned_correction }
+}

@@ -1,0 +1,81 @@
+//! The float register tile, shared by attention and the f32 matmul.
+
+use half::f16;
+
+use crate::{
+    isa::Isa,
+    lanes::{Floats, LANES},
+};
+
+/// The most rows in any tile.
+pub(crate) const TILE_ROWS: usize = 6;
+
+/// Runs `$body` with the constant `$rows` equal to `$count`, which is from 1 to [`TILE_ROWS`].
+macro_rules! with_rows {
+    ($count:expr, |$rows:ident| $body:expr) => {
+        $crate::tile::with_rows!($count, $rows, $body, 1 2 3 4 5 6)
+    };
+    ($count:expr, $rows:ident, $body:expr, $($size:literal)+) => {
+        match $count {
+            $($size => {
+                const $rows: usize = $size;
+                $body
+            })+
+            rows => unreachable!("a tile of {rows} rows"),
+        }
+    };
+}
+
+pub(crate) use with_rows;
+
+/// Sixteen stored numbers.
+pub(crate) trait Vector {
+    fn load<I: Isa>(&self, isa: I) -> I::Lanes;
+}
+
+impl Vector for Floats {
+    #[inline(always)]
+    fn load<I: Isa>(&self, isa: I) -> I::Lanes {
+        isa.load(self)
+    }
+}
+
+impl Vector for [f16; LANES] {
+    #[inline(always)]
+    fn load<I: Isa>(&self, isa: I) -> I::Lanes {
+        isa.load_f16(self)
+    }
+}
+
+/// Adds `rows[r][k] * columns[c][k]` to `sums[r][c]`, for each `k` of the columns in order.
+///
+/// With `ahead`, it prefetches that many bytes from each vector that it reads.
+#[inline(always)]
+pub(crate) fn accumulate<I: Isa, V: Vector, const ROWS: usize, const COLUMNS: usize>(
+    isa: I,
+    sums: &mut [[I::Lanes; COLUMNS]; ROWS],
+    rows: [&[f32]; ROWS],
+    columns: [&[V]; COLUMNS],
+    ahead: Option<isize>,
+) {
+    let depth = columns[0].len();
+    assert!(rows.iter().all(|row| row.len() >= depth) && columns.iter().all(|column| column.len() == depth));
+    for step in 0..depth {
+        let mut vectors = [isa.splat(0.0); COLUMNS];
+        for column in 0..COLUMNS {
+            // SAFETY: every column has `depth` vectors, as asserted above.
+            let vector = unsafe { columns[column].get_unchecked(step) };
+            vectors[column] = vector.load(isa);
+            if let Some(bytes) = ahead {
+                isa.prefetch(std::ptr::from_ref(vector).cast::<u8>().wrapping_offset(bytes));
+            }
+        }
+        for row in 0..ROWS {
+            // SAFETY: every row has at least `depth` values, as asserted above.
+            let factor = isa.splat(unsafe { *rows[row].get_unchecked(step) });
+            for column in 0..COLUMNS {
+                sums[row][column] = isa.mul_add(factor, vectors[column], sums[row][column]);
+            }
+        }
+    }
+}
