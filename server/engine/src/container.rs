@@ -72,12 +72,18 @@ impl Preamble {
 }
 
 /// Writes everything that comes before the data.
-pub(crate) fn write_head(kind: Kind, header: &impl Serialize, data_len: usize, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_head(
+    kind: Kind,
+    header: &impl Serialize,
+    data_len: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut json = serde_json::to_vec(header)?;
     let data_start = (size_of::<Preamble>() + json.len()).next_multiple_of(ALIGNMENT);
     json.resize(data_start - size_of::<Preamble>(), b' ');
     let header_len = u32::try_from(json.len()).map_err(io::Error::other)?;
-    let mut preamble = Preamble { kind, version: PACK_VERSION, header_len, data_len: data_len as u64, checksum: [0; 32] };
+    let mut preamble =
+        Preamble { kind, version: PACK_VERSION, header_len, data_len: data_len as u64, checksum: [0; 32] };
     preamble.checksum = preamble.expected_checksum(&json);
     out.write_all(bytemuck::bytes_of(&preamble))?;
     out.write_all(&json)
@@ -105,14 +111,17 @@ impl Container {
 }
 
 fn check(kind: Kind, bytes: &[u8]) -> Result<(Preamble, &[u8]), String> {
-    let Some((preamble, rest)) = bytes.split_at_checked(size_of::<Preamble>()).filter(|_| bytes.starts_with(&kind))
+    let Some((preamble, rest)) =
+        bytes.split_at_checked(size_of::<Preamble>()).filter(|_| bytes.starts_with(&kind))
     else {
         return Err("it is not a file of this kind from `tealight pack`".into());
     };
     let preamble: Preamble = bytemuck::pod_read_unaligned(preamble);
     if preamble.version > PACK_VERSION {
         let version = preamble.version;
-        return Err(format!("it has format version {version}, and this build reads up to {PACK_VERSION}; upgrade Tealight"));
+        return Err(format!(
+            "it has format version {version}, and this build reads up to {PACK_VERSION}; upgrade Tealight"
+        ));
     }
     let Some((header, data)) = rest.split_at_checked(preamble.header_len as usize) else {
         return Err("it is cut short within its header; fetch or pack it again".into());
@@ -124,7 +133,9 @@ fn check(kind: Kind, bytes: &[u8]) -> Result<(Preamble, &[u8]), String> {
     if data.len() as u64 != preamble.data_len {
         let (found, expected) = (data.len(), preamble.data_len);
         let fault = if (found as u64) < expected { "cut short" } else { "too long" };
-        return Err(format!("it is {fault}, with {found} bytes of data for {expected}; fetch or pack it again"));
+        return Err(format!(
+            "it is {fault}, with {found} bytes of data for {expected}; fetch or pack it again"
+        ));
     }
     Ok((preamble, header))
 }

@@ -84,7 +84,10 @@ impl Decoder {
     /// The logits of some of the last batch's output rows, with the threads to sample them on.
     pub fn logits(&mut self, model: &Model, rows: Range<usize>) -> (&mut [f32], &mut Cpu) {
         let (width, logits) = (model.config().hidden_size, rows.len() * model.config().vocab_size);
-        let (input, logits) = (&self.scratch.normed[rows.start * width..rows.end * width], sized(&mut self.scratch.logits, logits));
+        let (input, logits) = (
+            &self.scratch.normed[rows.start * width..rows.end * width],
+            sized(&mut self.scratch.logits, logits),
+        );
         self.cpu.matmul(&model.matrix(&model.layout.head), input, Output::Store, logits);
         (logits, &mut self.cpu)
     }
@@ -94,7 +97,9 @@ impl Decoder {
         self.scratch.turns.resize_with(config.ropes.len(), Vec::new);
         for (rope, turns) in config.ropes.iter().zip(&mut self.scratch.turns) {
             let positions = batch.spans.iter().flat_map(|span| span.positions.clone());
-            for (position, row) in positions.zip(sized(turns, batch.tokens.len() * config.head_dim).chunks_mut(config.head_dim)) {
+            for (position, row) in
+                positions.zip(sized(turns, batch.tokens.len() * config.head_dim).chunks_mut(config.head_dim))
+            {
                 rope.write_turns(position, row);
             }
         }
@@ -106,15 +111,20 @@ impl Decoder {
 
     fn normalize(&mut self, model: &Model, gains: &Gains, hidden: &[f32]) {
         let (set, norm, task_len) = (self.cpu.instruction_set(), model.norm(gains), TASK_ROWS * gains.len);
-        self.cpu.pool().for_each_chunk(sized(&mut self.scratch.normed, hidden.len()), task_len, |task, rows| {
-            rows.copy_from_slice(&hidden[task * task_len..][..rows.len()]);
-            set.rms_norm(norm, rows);
-        });
+        self.cpu.pool().for_each_chunk(
+            sized(&mut self.scratch.normed, hidden.len()),
+            task_len,
+            |task, rows| {
+                rows.copy_from_slice(&hidden[task * task_len..][..rows.len()]);
+                set.rms_norm(norm, rows);
+            },
+        );
     }
 
     fn project_qkv(&mut self, model: &Model, index: usize, spans: &[Span], hidden: &[f32]) {
         let (config, layer) = (model.config(), &model.layout.layers[index]);
-        let (rows, width, set) = (hidden.len() / config.hidden_size, config.qkv_width(), self.cpu.instruction_set());
+        let (rows, width, set) =
+            (hidden.len() / config.hidden_size, config.qkv_width(), self.cpu.instruction_set());
         self.normalize(model, &layer.attention_norm, hidden);
         let qkv = sized(&mut self.scratch.qkv, rows * width);
         self.cpu.matmul(&model.matrix(&layer.qkv), &self.scratch.normed[..hidden.len()], Output::Store, qkv);
@@ -157,12 +167,19 @@ impl Decoder {
             Activation::GeluTanh => tealight_kernels::Activation::GeluTanh,
         });
         self.normalize(model, &layer.mlp_norm, hidden);
-        let units = sized(&mut self.scratch.inner, hidden.len() / config.hidden_size * config.intermediate_size);
+        let units =
+            sized(&mut self.scratch.inner, hidden.len() / config.hidden_size * config.intermediate_size);
         self.cpu.matmul(&model.matrix(&layer.gate_up), &self.scratch.normed[..hidden.len()], gated, units);
         self.add_to_residual(model, &layer.down, layer.mlp_output_norm.as_ref(), hidden);
     }
 
-    fn add_to_residual(&mut self, model: &Model, projection: &Projection, norm: Option<&Gains>, hidden: &mut [f32]) {
+    fn add_to_residual(
+        &mut self,
+        model: &Model,
+        projection: &Projection,
+        norm: Option<&Gains>,
+        hidden: &mut [f32],
+    ) {
         let (matrix, shape) = (model.matrix(projection), projection.shape);
         let inner = &self.scratch.inner[..hidden.len() / shape.outputs * shape.inputs];
         let Some(norm) = norm else { return self.cpu.matmul(&matrix, inner, Output::Add, hidden) };

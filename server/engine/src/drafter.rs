@@ -39,7 +39,8 @@ impl Drafter {
     pub fn record(&mut self, token: u32) {
         let follows = self.matched >= SHORTEST_MATCH && self.text.get(self.cursor) == Some(&token);
         self.text.push(token);
-        (self.matched, self.cursor) = if follows { (self.matched + 1, self.cursor + 1) } else { self.best_match() };
+        (self.matched, self.cursor) =
+            if follows { (self.matched + 1, self.cursor + 1) } else { self.best_match() };
         if self.matched >= SHORTEST_COPY {
             let copied = self.cursor.saturating_sub(if follows { 1 } else { self.matched })..self.cursor;
             for position in copied.filter(|position| self.prediction.contains(position)) {
@@ -55,7 +56,11 @@ impl Drafter {
         let ends = (1..text.len()).filter(|&end| text[end - 1] == text[text.len() - 1]);
         let matches = ends.map(|end| {
             let pairs = text[..end].iter().rev().zip(output.iter().rev());
-            (pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count(), self.prediction.contains(&end), end)
+            (
+                pairs.take(LONGEST_MATCH).take_while(|(a, b)| a == b).count(),
+                self.prediction.contains(&end),
+                end,
+            )
         });
         matches.max().map_or((0, 0), |(length, _, end)| (length, end))
     }

@@ -177,7 +177,8 @@ impl Engine {
     }
 
     fn check(&self, request: &Request) -> Result<(), SubmitError> {
-        let (prompt_tokens, max_tokens, limit) = (request.prompt.len(), request.max_tokens, self.max_model_len);
+        let (prompt_tokens, max_tokens, limit) =
+            (request.prompt.len(), request.max_tokens, self.max_model_len);
         if prompt_tokens == 0 {
             return Err(SubmitError::EmptyPrompt);
         }
@@ -186,12 +187,19 @@ impl Engine {
         }
         let vocab_size = self.config.vocab_size;
         let biased = request.sampling.logit_bias.iter().map(|(token, _)| token);
-        let mut tokens = request.prompt.iter().chain(&request.stop_tokens).chain(&request.prediction).chain(biased);
-        tokens.find(|&&id| id as usize >= vocab_size).map_or(Ok(()), |&id| Err(SubmitError::UnknownToken { id, vocab_size }))
+        let mut tokens =
+            request.prompt.iter().chain(&request.stop_tokens).chain(&request.prediction).chain(biased);
+        tokens
+            .find(|&&id| id as usize >= vocab_size)
+            .map_or(Ok(()), |&id| Err(SubmitError::UnknownToken { id, vocab_size }))
     }
 }
 
-fn context_limit(config: &ModelConfig, options: &EngineOptions, budget_tokens: usize) -> Result<usize, StartError> {
+fn context_limit(
+    config: &ModelConfig,
+    options: &EngineOptions,
+    budget_tokens: usize,
+) -> Result<usize, StartError> {
     let limit = config.context_length;
     let tokens = options.max_model_len.unwrap_or(limit.min(budget_tokens.max(PAGE_TOKENS)));
     if tokens > limit {
@@ -199,7 +207,11 @@ fn context_limit(config: &ModelConfig, options: &EngineOptions, budget_tokens: u
     }
     if tokens.max(1) > budget_tokens {
         let needed_bytes = tokens.next_multiple_of(PAGE_TOKENS) * config.kv_bytes_per_token();
-        return Err(StartError::BudgetTooSmall { tokens, needed_bytes, budget_bytes: options.kv_budget_bytes });
+        return Err(StartError::BudgetTooSmall {
+            tokens,
+            needed_bytes,
+            budget_bytes: options.kv_budget_bytes,
+        });
     }
     Ok(tokens)
 }

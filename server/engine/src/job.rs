@@ -58,7 +58,8 @@ impl Job {
             accepted: 0,
             outcome: None,
         };
-        let next_scored = request.score_prompt.map(|scoring| scoring.from.max(1)).filter(|&from| from < prompt_len);
+        let next_scored =
+            request.score_prompt.map(|scoring| scoring.from.max(1)).filter(|&from| from < prompt_len);
         Entry { sequence: Sequence::new(request.prompt, request.cache_salt.as_deref(), next_scored), job }
     }
 
@@ -82,7 +83,11 @@ impl Job {
         let (accepted_prediction_tokens, rejected_prediction_tokens) = self.drafter.prediction_usage();
         match self.outcome.take() {
             Some(Ok(reason)) => {
-                self.send(Event::Finished(Finish { reason, accepted_prediction_tokens, rejected_prediction_tokens }));
+                self.send(Event::Finished(Finish {
+                    reason,
+                    accepted_prediction_tokens,
+                    rejected_prediction_tokens,
+                }));
             }
             Some(Err(error)) => self.send(Event::Failed(error)),
             None => {}
@@ -146,7 +151,8 @@ impl Job {
         if sequence.draft.is_empty() || next == sequence.step().start + 1 {
             return true;
         }
-        let right = next == sequence.tokens.len() && sequence.tokens[next - 1] == sequence.draft[self.accepted];
+        let right =
+            next == sequence.tokens.len() && sequence.tokens[next - 1] == sequence.draft[self.accepted];
         self.accepted += usize::from(right);
         right
     }
@@ -199,6 +205,8 @@ impl Job {
             grammar.accept(id)?;
             stopped = grammar.is_done();
         }
-        Ok(stopped.then_some(FinishReason::Stop).or((generated + 1 == self.max_tokens).then_some(FinishReason::Length)))
+        Ok(stopped
+            .then_some(FinishReason::Stop)
+            .or((generated + 1 == self.max_tokens).then_some(FinishReason::Length)))
     }
 }

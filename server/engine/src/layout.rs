@@ -98,17 +98,19 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn layer(&mut self, index: usize) -> Layer {
         let config = self.config;
-        let ModelConfig { hidden_size: hidden, intermediate_size: wide, output_norms, mlp_bias, .. } = *config;
+        let ModelConfig { hidden_size: hidden, intermediate_size: wide, output_norms, mlp_bias, .. } =
+            *config;
         let (queries, kv) = (config.query_width(), config.kv_width());
         let name = |part: &str| format!("model.layers.{index}.{part}");
-        let parts = |parts: &[(&str, usize)]| parts.iter().map(|&(part, outputs)| (name(part), outputs)).collect();
+        let parts =
+            |parts: &[(&str, usize)]| parts.iter().map(|&(part, outputs)| (name(part), outputs)).collect();
 
         let attention_norm = self.gains(name("input_layernorm"), hidden);
         let qkv = parts(&[("self_attn.q_proj", queries), ("self_attn.k_proj", kv), ("self_attn.v_proj", kv)]);
         let qkv = self.projection(qkv, false, hidden, config.qkv_bias, Some(&attention_norm));
-        let qk_norms = config
-            .qk_norm
-            .then(|| ["self_attn.q_norm", "self_attn.k_norm"].map(|norm| self.gains(name(norm), config.head_dim)));
+        let qk_norms = config.qk_norm.then(|| {
+            ["self_attn.q_norm", "self_attn.k_norm"].map(|norm| self.gains(name(norm), config.head_dim))
+        });
         let output = parts(&[("self_attn.o_proj", hidden)]);
         let attention_output = self.projection(output, false, queries, config.attention_output_bias, None);
 
@@ -146,7 +148,11 @@ impl Builder<'_> {
         bias: bool,
         input_norm: Option<&Gains>,
     ) -> Projection {
-        let outputs = if gated { MatrixShape::gated_outputs(parts[0].1) } else { parts.iter().map(|part| part.1).sum() };
+        let outputs = if gated {
+            MatrixShape::gated_outputs(parts[0].1)
+        } else {
+            parts.iter().map(|part| part.1).sum()
+        };
         let shape = MatrixShape { outputs, inputs, format: self.format, bias };
         let bytes = self.reserve(shape.bytes());
         let projection = Projection { parts, gated, input_norm: input_norm.cloned(), shape, bytes };

@@ -31,7 +31,8 @@ pub use model::Model;
 pub use pack::{pack, packed_size};
 pub use precision::Precision;
 pub use request::{
-    Event, Finish, FinishReason, GenerationError, Prefill, PromptScoring, Request, Sampling, Scores, SubmitError,
+    Event, Finish, FinishReason, GenerationError, Prefill, PromptScoring, Request, Sampling, Scores,
+    SubmitError,
 };
 pub use tealight_kernels::InstructionSet;
 pub use warm::bake_prefixes;

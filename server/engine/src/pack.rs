@@ -55,7 +55,10 @@ fn write_projection(
 ) -> Result<(), PackError> {
     let Projection { parts, shape, input_norm, .. } = projection;
     let slices: Vec<Option<Range<usize>>> = match parts.len() {
-        1 => (0..shape.outputs).step_by(SLICE_ROWS).map(|row| Some(row..shape.outputs.min(row + SLICE_ROWS))).collect(),
+        1 => (0..shape.outputs)
+            .step_by(SLICE_ROWS)
+            .map(|row| Some(row..shape.outputs.min(row + SLICE_ROWS)))
+            .collect(),
         _ => vec![None],
     };
     let read = |slice: &Option<Range<usize>>| checkpoint.joined(projection, "weight", &[shape.inputs], slice);

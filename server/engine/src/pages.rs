@@ -24,7 +24,11 @@ impl HashChain {
     /// `tokens` is the whole sequence, which only ever grows.
     pub fn catch_up(&mut self, tokens: &[u32]) {
         for page in tokens.chunks_exact(PAGE_TOKENS).skip(self.hashes.len()) {
-            self.last = Sha256::new().chain_update(self.last).chain_update(bytemuck::cast_slice(page)).finalize().into();
+            self.last = Sha256::new()
+                .chain_update(self.last)
+                .chain_update(bytemuck::cast_slice(page))
+                .finalize()
+                .into();
             self.hashes.push(self.last);
         }
     }
@@ -51,7 +55,14 @@ pub(crate) struct PagePool {
 
 impl PagePool {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, pages: Vec::new(), free: Vec::new(), by_prefix: HashMap::new(), idle: BTreeMap::new(), clock: 0 }
+        Self {
+            capacity,
+            pages: Vec::new(),
+            free: Vec::new(),
+            by_prefix: HashMap::new(),
+            idle: BTreeMap::new(),
+            clock: 0,
+        }
     }
 
     pub fn capacity(&self) -> usize {

@@ -79,7 +79,10 @@ pub enum Event {
     PromptScores(Vec<Scores>),
     /// The prompt has been read. A deadline can end a request before this.
     Prefilled(Prefill),
-    Token { id: u32, scores: Option<Scores> },
+    Token {
+        id: u32,
+        scores: Option<Scores>,
+    },
     Finished(Finish),
     Failed(GenerationError),
 }

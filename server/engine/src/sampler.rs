@@ -24,7 +24,11 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     pub fn new(sampling: Sampling, prompt: &[u32]) -> Self {
-        let seen = if sampling.repetition_penalty == 1.0 { BTreeSet::new() } else { prompt.iter().copied().collect() };
+        let seen = if sampling.repetition_penalty == 1.0 {
+            BTreeSet::new()
+        } else {
+            prompt.iter().copied().collect()
+        };
         Self { sampling, seen, generated_counts: BTreeMap::new() }
     }
 
@@ -53,7 +57,12 @@ impl Sampler {
     }
 
     /// Draws the token at `position`. The logits are used up.
-    pub fn draw(&self, set: InstructionSet, logits: &mut [f32], position: usize) -> Result<u32, GenerationError> {
+    pub fn draw(
+        &self,
+        set: InstructionSet,
+        logits: &mut [f32],
+        position: usize,
+    ) -> Result<u32, GenerationError> {
         let Sampling { temperature, top_k, top_p, min_p, seed, choice, .. } = self.sampling;
         let peak = set.peak(logits);
         if peak == f32::NEG_INFINITY {
@@ -91,14 +100,16 @@ impl Sampler {
     fn likeliest(&self, set: InstructionSet, weights: &[f32]) -> Vec<(u32, f32)> {
         let Sampling { top_k, top_p, min_p, .. } = self.sampling;
         let top_k = Some(top_k).filter(|count| (1..weights.len()).contains(count));
-        let mass = |candidates: &[(u32, f32)]| candidates.iter().map(|&(_, weight)| f64::from(weight)).sum::<f64>();
+        let mass =
+            |candidates: &[(u32, f32)]| candidates.iter().map(|&(_, weight)| f64::from(weight)).sum::<f64>();
         let mut total = f64::from(set.sum(weights));
 
         let mut candidates = Vec::new();
         for floor in FLOORS {
             candidates.clear();
             candidates.extend((0..).zip(weights.iter().copied()).filter(|&(_, weight)| weight >= floor));
-            if top_k.map_or(mass(&candidates) >= f64::from(top_p) * total, |count| candidates.len() >= count) {
+            if top_k.map_or(mass(&candidates) >= f64::from(top_p) * total, |count| candidates.len() >= count)
+            {
                 break;
             }
         }
@@ -122,7 +133,9 @@ impl Sampler {
 fn pick(weights: &[f32], fraction: f64) -> Option<(usize, f64)> {
     let mut remaining = fraction * weights.iter().copied().map(f64::from).sum::<f64>();
     let mut picked = None;
-    for (index, weight) in weights.iter().copied().map(f64::from).enumerate().filter(|&(_, weight)| weight > 0.0) {
+    for (index, weight) in
+        weights.iter().copied().map(f64::from).enumerate().filter(|&(_, weight)| weight > 0.0)
+    {
         picked = Some((index, remaining / weight));
         remaining -= weight;
         if remaining < 0.0 {

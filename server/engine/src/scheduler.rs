@@ -147,7 +147,8 @@ impl<T> Scheduler<T> {
         // Waiting for a page that another sequence is about to fill beats computing it twice.
         let next = cached.len();
         let on_its_way = |other: &Entry<T>| {
-            other.sequence.computed / PAGE_TOKENS <= next && other.sequence.chain.hashes.get(next) == reusable.get(next)
+            other.sequence.computed / PAGE_TOKENS <= next
+                && other.sequence.chain.hashes.get(next) == reusable.get(next)
         };
         if next < reusable.len() && self.running.iter().any(on_its_way) {
             return false;

@@ -26,12 +26,19 @@ struct Header {
 
 /// Writes the file for [`crate::EngineOptions::warm_prefixes`]. Each prefix is kept up to its last
 /// full page of 16 tokens.
-pub fn bake_prefixes(model: Model, prefixes: &[Vec<u32>], threads: usize, out: &mut dyn Write) -> Result<(), PackError> {
+pub fn bake_prefixes(
+    model: Model,
+    prefixes: &[Vec<u32>],
+    threads: usize,
+    out: &mut dyn Write,
+) -> Result<(), PackError> {
     let config = model.config();
     let longest = prefixes.iter().map(Vec::len).max().unwrap_or(0);
     if longest >= config.context_length {
         let limit = config.context_length;
-        return Err(PackError::Prefixes(format!("one has {longest} tokens, and the model's context is {limit}")));
+        return Err(PackError::Prefixes(format!(
+            "one has {longest} tokens, and the model's context is {limit}"
+        )));
     }
     if let Some(token) = prefixes.iter().flatten().find(|&&token| token as usize >= config.vocab_size) {
         return Err(PackError::Prefixes(format!("token {token} is outside the model's vocabulary")));
@@ -47,10 +54,16 @@ pub fn bake_prefixes(model: Model, prefixes: &[Vec<u32>], threads: usize, out: &
     for tokens in &header.prefixes {
         for (start, chunk) in (0..).step_by(rows).zip(tokens.chunks(rows)) {
             let mut batch = Batch::default();
-            batch.push(Span { positions: start..start + chunk.len(), pages: &pages }, chunk.iter().copied(), usize::MAX);
+            batch.push(
+                Span { positions: start..start + chunk.len(), pages: &pages },
+                chunk.iter().copied(),
+                usize::MAX,
+            );
             decoder.forward(&model, &batch).map_err(|error| PackError::Prefixes(error.to_string()))?;
         }
-        pages[..tokens.len() / PAGE_TOKENS].iter().try_for_each(|&page| out.write_all(decoder.cache.page(page)))?;
+        pages[..tokens.len() / PAGE_TOKENS]
+            .iter()
+            .try_for_each(|&page| out.write_all(decoder.cache.page(page)))?;
     }
     Ok(out.flush()?)
 }
@@ -63,10 +76,18 @@ impl Header {
 }
 
 /// Fills the prefix cache, as far as it has room. The pages then age like any others.
-pub(crate) fn restore(path: &Path, model: &Model, cache: &mut KvCache, pool: &mut PagePool) -> Result<(), PackError> {
+pub(crate) fn restore(
+    path: &Path,
+    model: &Model,
+    cache: &mut KvCache,
+    pool: &mut PagePool,
+) -> Result<(), PackError> {
     let (header, container) = Container::open::<Header>(KIND, path)?;
     if header.model != model.header_checksum() || header.data_len(model) != container.data().len() {
-        return Err(PackError::unusable(path, "it was computed with another model or precision; pack it again"));
+        return Err(PackError::unusable(
+            path,
+            "it was computed with another model or precision; pack it again",
+        ));
     }
     let mut stored_pages = container.data().chunks(model.config().kv_shape().page_bytes());
     let mut restored = Vec::new();

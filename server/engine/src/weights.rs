@@ -49,7 +49,9 @@ impl Safetensors {
     fn add(&mut self, path: &Path) -> candle_core::Result<()> {
         let map = MappedFile::open(path)?;
         for (name, view) in SliceSafetensors::new(&map)?.tensors() {
-            let float = DType::try_from(view.dtype()).ok().filter(|dtype| dtype.is_float() && dtype.size_in_bytes() > 1);
+            let float = DType::try_from(view.dtype())
+                .ok()
+                .filter(|dtype| dtype.is_float() && dtype.size_in_bytes() > 1);
             let stored = Stored {
                 file: self.files.len(),
                 offset: view.data().as_ptr().addr() - map.as_ptr().addr(),

@@ -28,7 +28,8 @@ const SPECULATION_ROWS: usize = 12;
 pub(crate) fn limits(config: &ModelConfig) -> Limits {
     // A float multiply-add in attention takes about as long as four integer ones in a matmul.
     let attention = 4 * 2 * config.query_width();
-    let matmuls = config.hidden_size * (config.qkv_width() + config.query_width() + 3 * config.intermediate_size);
+    let matmuls =
+        config.hidden_size * (config.qkv_width() + config.query_width() + 3 * config.intermediate_size);
     Limits {
         running: 64,
         prefill_rows: 192,
@@ -52,7 +53,8 @@ impl Worker {
     /// Returns when the engine has been dropped.
     pub fn run(mut self, inbox: &Receiver<Vec<Entry<Job>>>) {
         loop {
-            let arrival = if self.scheduler.is_idle() { inbox.recv().map_err(Into::into) } else { inbox.try_recv() };
+            let arrival =
+                if self.scheduler.is_idle() { inbox.recv().map_err(Into::into) } else { inbox.try_recv() };
             match arrival {
                 Ok(entries) => self.scheduler.waiting.extend(entries),
                 Err(TryRecvError::Empty) => self.step(),
@@ -81,7 +83,8 @@ impl Worker {
         for Entry { sequence, job } in running.iter_mut().filter(|entry| entry.sequence.is_decoding()) {
             sequence.draft = job.draft(sequence, spare_rows.saturating_sub(1));
             // A grammar's vocabulary can be larger than the model's.
-            let known = sequence.draft.iter().take_while(|&&token| (token as usize) < self.model.config().vocab_size);
+            let known =
+                sequence.draft.iter().take_while(|&&token| (token as usize) < self.model.config().vocab_size);
             sequence.draft.truncate(known.count());
         }
     }
@@ -98,9 +101,11 @@ impl Worker {
         }
         self.decoder.forward(&self.model, &batch)?;
 
-        let (rows, vocab_size) = (outputs.iter().map(ExactSizeIterator::len).sum(), self.model.config().vocab_size);
+        let (rows, vocab_size) =
+            (outputs.iter().map(ExactSizeIterator::len).sum(), self.model.config().vocab_size);
         for first in (0..rows).step_by(LOGIT_ROWS) {
-            let (mut logits, cpu) = self.decoder.logits(&self.model, first..usize::min(rows, first + LOGIT_ROWS));
+            let (mut logits, cpu) =
+                self.decoder.logits(&self.model, first..usize::min(rows, first + LOGIT_ROWS));
             let mut tasks = Vec::new();
             for (entry, positions) in self.scheduler.running.iter_mut().zip(&mut outputs) {
                 let count = positions.len().min(logits.len() / vocab_size);
@@ -119,7 +124,9 @@ impl Worker {
     }
 
     fn commit(&mut self) {
-        for Entry { sequence, job } in self.scheduler.running.iter_mut().filter(|entry| !entry.sequence.draft.is_empty()) {
+        for Entry { sequence, job } in
+            self.scheduler.running.iter_mut().filter(|entry| !entry.sequence.draft.is_empty())
+        {
             self.stats.drafted_tokens += sequence.draft.len() as u64;
             self.stats.accepted_draft_tokens += job.settle_draft() as u64;
         }
@@ -158,6 +165,7 @@ impl Worker {
 }
 
 fn panic_message(payload: &(dyn Any + Send)) -> String {
-    let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    let text =
+        payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
     text.unwrap_or("a panic without a message").into()
 }

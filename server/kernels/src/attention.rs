@@ -62,7 +62,14 @@ struct Batch<'a> {
 impl Cpu {
     /// Each row of `qkv` is a token's queries, keys and values. The keys and values are read from
     /// the cache, so [`Cpu::store_kv`] comes first.
-    pub fn attend(&mut self, attention: Attention, cache: &KvCache, spans: &[Span], qkv: &[f32], output: &mut [f32]) {
+    pub fn attend(
+        &mut self,
+        attention: Attention,
+        cache: &KvCache,
+        spans: &[Span],
+        qkv: &[f32],
+        output: &mut [f32],
+    ) {
         let KvShape { layers, heads, head_dim } = cache.shape;
         let rows: usize = spans.iter().map(|span| span.positions.len()).sum();
         assert!(attention.layer < layers && attention.query_heads.is_multiple_of(heads));
@@ -79,7 +86,8 @@ impl Cpu {
             self.attention_states.resize(needed, [0.0; LANES]);
         }
 
-        let (set, states, output) = (self.set, Disjoint::new(&mut self.attention_states), Disjoint::new(output));
+        let (set, states, output) =
+            (self.set, Disjoint::new(&mut self.attention_states), Disjoint::new(output));
         // SAFETY: no two tasks have overlapping states, and each job below reaches a task once.
         let states_of = |task: &Task| unsafe { states.slice(task.states.start, task.states.len()) };
         self.pool.run(tasks.len(), &|index| {
@@ -116,8 +124,12 @@ impl Batch<'_> {
             for span in spans {
                 for start in span.positions.clone().step_by(tokens) {
                     let end = span.positions.end.min(start + tokens);
-                    let segments = self.attention.visible(start).start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS);
-                    let span = Span { positions: start..end, pages: &span.pages[..end.div_ceil(crate::PAGE_TOKENS)] };
+                    let segments =
+                        self.attention.visible(start).start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS);
+                    let span = Span {
+                        positions: start..end,
+                        pages: &span.pages[..end.div_ceil(crate::PAGE_TOKENS)],
+                    };
                     bundles.push(Bundle { span, first_row, head, segments, tasks: 0..0 });
                     first_row += end - start;
                 }
@@ -152,7 +164,8 @@ impl Batch<'_> {
         let KvShape { heads, head_dim, .. } = self.cache.shape;
         let (row, head) = self.locate(bundle, query);
         Query {
-            values: &self.qkv[(row * (self.attention.query_heads + 2 * heads) + head) * head_dim..][..head_dim],
+            values: &self.qkv[(row * (self.attention.query_heads + 2 * heads) + head) * head_dim..]
+                [..head_dim],
             visible: self.attention.visible(bundle.span.positions.start + row - bundle.first_row),
         }
     }
@@ -179,7 +192,8 @@ impl Batch<'_> {
         for (query, state) in states.chunks(self.state_len).enumerate() {
             let (row, head) = self.locate(bundle, query);
             // SAFETY: each head of each row is in one bundle, and each bundle is finished once.
-            let output = unsafe { output.slice((row * self.attention.query_heads + head) * head_dim, head_dim) };
+            let output =
+                unsafe { output.slice((row * self.attention.query_heads + head) * head_dim, head_dim) };
             let share = isa.div(isa.splat(1.0), lanes::total(isa, isa.load(&state[WEIGHTS])));
             for (sum, output) in state[VALUES..].iter().zip(output.chunks_mut(LANES)) {
                 lanes::store_trimmed(isa, isa.mul(isa.load(sum), share), output);

@@ -83,7 +83,8 @@ impl KvCache {
     fn store<I: Isa>(&mut self, isa: I, page: u32, slot: usize, layer: usize, keys_and_values: &[f32]) {
         let KvShape { heads, head_dim, .. } = self.shape;
         for head in 0..heads {
-            let stored = &mut cast_slice_mut::<u8, Halves>(&mut self.memory)[self.shape.head_range(page, layer, head)];
+            let stored =
+                &mut cast_slice_mut::<u8, Halves>(&mut self.memory)[self.shape.head_range(page, layer, head)];
             let (keys, values) = stored.split_at_mut(head_dim);
             let key = &keys_and_values[head * head_dim..][..head_dim];
             let value = &keys_and_values[(heads + head) * head_dim..][..head_dim];

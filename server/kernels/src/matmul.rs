@@ -84,8 +84,10 @@ impl Cpu {
         self.pool.for_each_chunk(&mut self.quantized_rows[..needed], tile_rows * groups, |index, tile| {
             let rows = tile.len() / groups;
             with_isa!(set, |isa| {
-                for (row, values) in input[index * tile_rows * inputs..].chunks(inputs).take(rows).enumerate() {
-                    for (group, (values, scales)) in values.chunks(GROUP).zip(matrix.input_scales).enumerate() {
+                for (row, values) in input[index * tile_rows * inputs..].chunks(inputs).take(rows).enumerate()
+                {
+                    for (group, (values, scales)) in values.chunks(GROUP).zip(matrix.input_scales).enumerate()
+                    {
                         tile[group * rows + row] = quantize(isa, values, scales);
                     }
                 }

@@ -19,7 +19,8 @@ pub(crate) const QUADS: usize = GROUP / 4;
 
 /// What a 4-bit code stands for. Rotated weights are close to normal, and these are the
 /// least-squares (Lloyd-Max) levels for a normal distribution.
-pub(crate) const Q4_LEVELS: [i8; 16] = [-127, -96, -75, -58, -44, -31, -18, -6, 6, 18, 31, 44, 58, 75, 96, 127];
+pub(crate) const Q4_LEVELS: [i8; 16] =
+    [-127, -96, -75, -58, -44, -31, -18, -6, 6, 18, 31, 44, 58, 75, 96, 127];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -143,7 +144,9 @@ impl<'a> Matrix<'a> {
         for ((block, scales), row) in blocks.iter().zip(self.input_scales).zip(row.chunks_mut(GROUP)) {
             let scale = block.scales[output / LANES][output % LANES].to_f32();
             let weights = rotate(isa, &block.weights(output).map(f32::from), &[scale; GROUP]);
-            for ((weights, scales), row) in weights.iter().zip(scales.as_chunks().0).zip(row.chunks_mut(LANES)) {
+            for ((weights, scales), row) in
+                weights.iter().zip(scales.as_chunks().0).zip(row.chunks_mut(LANES))
+            {
                 lanes::store_trimmed(isa, isa.mul(*weights, isa.load(scales)), row);
             }
         }

@@ -45,11 +45,13 @@ impl ColumnEnergy {
     fn balance(&self, gains: Option<&[f32]>) -> Vec<f64> {
         let sizes = self.sums.iter().map(|&sum| (f64::from(sum) / self.outputs as f64).sqrt() + 1e-12);
         let gain = |input: usize| gains.map_or(1.0, |gains| f64::from(gains[input].abs()) + 1e-12);
-        let ideal: Vec<f64> = sizes.clone().enumerate().map(|(input, size)| (gain(input) / size).sqrt()).collect();
+        let ideal: Vec<f64> =
+            sizes.clone().enumerate().map(|(input, size)| (gain(input) / size).sqrt()).collect();
         let mut sorted = ideal.clone();
         sorted.sort_by(f64::total_cmp);
         let typical = sorted[sorted.len() / 2];
-        let limited = ideal.iter().map(|factor| factor.clamp(typical / BALANCE_LIMIT, typical * BALANCE_LIMIT));
+        let limited =
+            ideal.iter().map(|factor| factor.clamp(typical / BALANCE_LIMIT, typical * BALANCE_LIMIT));
         // Balanced weights have a mean square of one, which keeps the f16 scales in their normal range.
         let energy: f64 = limited.clone().zip(sizes).map(|(factor, size)| (factor * size).powi(2)).sum();
         limited.map(|factor| factor / (energy / ideal.len() as f64).sqrt()).collect()
@@ -66,7 +68,8 @@ impl MatrixPacker {
     /// `energy` has seen all the weights. `gains` are those of the norm that feeds the matrix.
     pub fn new(shape: MatrixShape, energy: &ColumnEnergy, gains: Option<&[f32]>) -> Self {
         assert_eq!(energy.sums.len(), shape.inputs);
-        let mut weight_scales = vec![[1.0; GROUP]; if shape.format == Format::F32 { 0 } else { shape.groups() }];
+        let mut weight_scales =
+            vec![[1.0; GROUP]; if shape.format == Format::F32 { 0 } else { shape.groups() }];
         for (scale, factor) in weight_scales.as_flattened_mut().iter_mut().zip(energy.balance(gains)) {
             *scale = factor as f32;
         }
@@ -86,8 +89,12 @@ impl MatrixPacker {
         let panel_words = self.shape.panel_bytes() / size_of::<u32>();
         let (set, mut words) = (cpu.set, vec![0u32; sources.len() * panel_words]);
         cpu.pool.for_each_chunk(&mut words, panel_words, |index, panel| match self.shape.format {
-            Format::Q8 => with_isa!(set, |isa| self.quantize::<_, 2>(isa, sources[index], cast_slice_mut(panel))),
-            Format::Q4 => with_isa!(set, |isa| self.quantize::<_, 1>(isa, sources[index], cast_slice_mut(panel))),
+            Format::Q8 => {
+                with_isa!(set, |isa| self.quantize::<_, 2>(isa, sources[index], cast_slice_mut(panel)))
+            }
+            Format::Q4 => {
+                with_isa!(set, |isa| self.quantize::<_, 1>(isa, sources[index], cast_slice_mut(panel)))
+            }
             Format::F32 => self.transpose(sources[index], cast_slice_mut(panel)),
         });
         cast_slice(&words).to_vec()
@@ -112,7 +119,8 @@ impl MatrixPacker {
     #[inline(always)]
     fn quantize<I: Isa, const PLANES: usize>(&self, isa: I, rows: &[f32], panel: &mut [Block<PLANES>]) {
         for (output, row) in rows.chunks(self.shape.inputs).enumerate() {
-            for ((block, weights), scales) in panel.iter_mut().zip(row.chunks(GROUP)).zip(&self.weight_scales) {
+            for ((block, weights), scales) in panel.iter_mut().zip(row.chunks(GROUP)).zip(&self.weight_scales)
+            {
                 let mut rotated = [[0.0; LANES]; GROUP_VECTORS];
                 for (floats, vector) in rotated.iter_mut().zip(rotate(isa, weights, scales)) {
                     *floats = isa.to_f32(vector);
@@ -140,7 +148,8 @@ pub fn interleave_gated(gate: &[f32], up: &[f32], inputs: usize) -> Vec<f32> {
 #[inline(always)]
 fn fit<const PLANES: usize>(weights: &[f32; GROUP]) -> (f16, [u8; GROUP]) {
     // Magnitudes order as their bits do, and an integer maximum vectorises.
-    let peak = f32::from_bits(weights.iter().fold(0, |peak, weight| peak.max(weight.abs().to_bits()))).max(1e-30);
+    let peak =
+        f32::from_bits(weights.iter().fold(0, |peak, weight| peak.max(weight.abs().to_bits()))).max(1e-30);
     let mut best = (f32::INFINITY, 0.0, [0.0; GROUP]);
     for peak_level in if PLANES == 2 { Q8_PEAKS } else { Q4_PEAKS } {
         let (mut levels, mut misses) = ([0.0; GROUP], [0.0; GROUP]);

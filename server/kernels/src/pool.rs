@@ -63,7 +63,8 @@ impl Pool {
         let mut pool = Self { shared, workers: Vec::new() };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
-            pool.workers.push(thread::Builder::new().name("compute".into()).spawn(move || shared.serve(index))?);
+            pool.workers
+                .push(thread::Builder::new().name("compute".into()).spawn(move || shared.serve(index))?);
         }
         Ok(pool)
     }
@@ -73,7 +74,12 @@ impl Pool {
     }
 
     /// Calls `task` with the number and contents of each chunk of `items`, in parallel.
-    pub fn for_each_chunk<T: Send>(&mut self, items: &mut [T], size: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    pub fn for_each_chunk<T: Send>(
+        &mut self,
+        items: &mut [T],
+        size: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
         let count = items.len();
         let items = Disjoint::new(items);
         self.run(count.div_ceil(size), &|index| {

@@ -49,8 +49,14 @@ impl InstructionSet {
             for head in heads.chunks_mut(turns.len()) {
                 let (firsts, seconds) = head.split_at_mut(cosines.len());
                 for at in (0..cosines.len()).step_by(LANES) {
-                    let (cos, sin) = (lanes::load_padded(isa, &cosines[at..], 0.0), lanes::load_padded(isa, &sines[at..], 0.0));
-                    let (x, y) = (lanes::load_padded(isa, &firsts[at..], 0.0), lanes::load_padded(isa, &seconds[at..], 0.0));
+                    let (cos, sin) = (
+                        lanes::load_padded(isa, &cosines[at..], 0.0),
+                        lanes::load_padded(isa, &sines[at..], 0.0),
+                    );
+                    let (x, y) = (
+                        lanes::load_padded(isa, &firsts[at..], 0.0),
+                        lanes::load_padded(isa, &seconds[at..], 0.0),
+                    );
                     lanes::store_trimmed(isa, isa.sub(isa.mul(x, cos), isa.mul(y, sin)), &mut firsts[at..]);
                     lanes::store_trimmed(isa, isa.add(isa.mul(y, cos), isa.mul(x, sin)), &mut seconds[at..]);
                 }

@@ -78,7 +78,14 @@ pub(crate) struct Segment<'a> {
 
 impl<'a> Segment<'a> {
     #[inline(always)]
-    pub fn new(cache: &'a KvCache, pages: &[u32], layer: usize, head: usize, index: usize, scale: f32) -> Self {
+    pub fn new(
+        cache: &'a KvCache,
+        pages: &[u32],
+        layer: usize,
+        head: usize,
+        index: usize,
+        scale: f32,
+    ) -> Self {
         let page = |offset: usize| {
             cache.head(pages[(index * SEGMENT_PAGES + offset).min(pages.len() - 1)], layer, head)
         };
@@ -140,14 +147,19 @@ impl<'a> Segment<'a> {
                 // Slots past the last query may hold anything, even NaN.
                 let tokens = PAGE_TOKENS.min(seen.end - page * PAGE_TOKENS);
                 let values = self.values[page];
-                let columns = from_fn(|column| &values[(first + column).min(blocks - 1) * PAGE_TOKENS..][..tokens]);
+                let columns =
+                    from_fn(|column| &values[(first + column).min(blocks - 1) * PAGE_TOKENS..][..tokens]);
                 let ahead = prefetch.then(|| distance(values.as_ptr(), self.next_keys[page]));
                 accumulate(isa, &mut sums, from_fn(|row| &weights[row][page][..]), columns, ahead);
             }
             for row in 0..ROWS {
                 for column in 0..COLUMNS {
                     if first + column < blocks {
-                        merges[row].add(isa, &mut states[row * state_len + VALUES + first + column], sums[row][column]);
+                        merges[row].add(
+                            isa,
+                            &mut states[row * state_len + VALUES + first + column],
+                            sums[row][column],
+                        );
                     }
                 }
             }
@@ -170,7 +182,8 @@ impl<'a> Segment<'a> {
             accumulate(isa, &mut sums, from_fn(|row| queries[row].values), keys, ahead);
             for row in 0..ROWS {
                 for column in 0..COLUMNS {
-                    scores[row][first + column] = isa.to_f32(isa.mul(sums[row][column], isa.splat(self.scale)));
+                    scores[row][first + column] =
+                        isa.to_f32(isa.mul(sums[row][column], isa.splat(self.scale)));
                 }
             }
         }

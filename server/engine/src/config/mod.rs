@@ -122,8 +122,11 @@ impl ModelConfig {
             ("num_key_value_heads", self.kv_heads, MAX_COUNT),
             ("head_dim", self.head_dim, MAX_COUNT),
         ];
-        if let Some((name, size, limit)) = sizes.iter().find(|(_, size, limit)| !(1..=*limit).contains(size)) {
-            return Err(ConfigError::Inconsistent(format!("{name} is {size}, and must be from 1 to {limit}")));
+        if let Some((name, size, limit)) = sizes.iter().find(|(_, size, limit)| !(1..=*limit).contains(size))
+        {
+            return Err(ConfigError::Inconsistent(format!(
+                "{name} is {size}, and must be from 1 to {limit}"
+            )));
         }
         let rope_exists = |layer: &LayerConfig| layer.rope.is_none_or(|index| index < self.ropes.len());
         let rules = [

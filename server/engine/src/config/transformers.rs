@@ -46,8 +46,14 @@ impl ModelConfig {
             query_heads: llama.num_attention_heads,
             kv_heads: llama.num_key_value_heads.unwrap_or(llama.num_attention_heads),
             head_dim,
-            layers: vec![LayerConfig { window: None, rope: Some(0) }; llama.num_hidden_layers.min(MAX_COUNT + 1)],
-            ropes: vec![Rope { frequencies: (0..head_dim.min(MAX_COUNT) / 2).map(frequency).collect(), magnitude: 1.0 }],
+            layers: vec![
+                LayerConfig { window: None, rope: Some(0) };
+                llama.num_hidden_layers.min(MAX_COUNT + 1)
+            ],
+            ropes: vec![Rope {
+                frequencies: (0..head_dim.min(MAX_COUNT) / 2).map(frequency).collect(),
+                magnitude: 1.0,
+            }],
             norm_epsilon: llama.rms_norm_eps,
             norm_offset: 0.0,
             qk_norm: false,

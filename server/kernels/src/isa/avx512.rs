@@ -48,7 +48,10 @@ impl Avx512 {
             }
             let levels = _mm512_broadcast_i32x4(transmute::<[i8; 16], __m128i>(Q4_LEVELS));
             let nibbles = if half == 0 { codes } else { _mm512_srli_epi16::<4>(codes) };
-            _mm512_shuffle_epi8(_mm512_xor_si512(levels, sign), _mm512_and_si512(nibbles, _mm512_set1_epi8(15)))
+            _mm512_shuffle_epi8(
+                _mm512_xor_si512(levels, sign),
+                _mm512_and_si512(nibbles, _mm512_set1_epi8(15)),
+            )
         })
     }
 }

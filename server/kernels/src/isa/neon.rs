@@ -67,8 +67,11 @@ impl Neon {
         }
         let levels = [simd!(transmute::<[i8; 16], int8x16_t>(Q4_LEVELS)); 4];
         let mask = [simd!(vdupq_n_u8(15)); 4];
-        let nibbles =
-            if half == 0 { each_register!(vandq_u8, codes, mask) } else { each_register!(vshrq_n_u8::<4>, codes) };
+        let nibbles = if half == 0 {
+            each_register!(vandq_u8, codes, mask)
+        } else {
+            each_register!(vshrq_n_u8::<4>, codes)
+        };
         each_register!(vqtbl1q_s8, levels, nibbles)
     }
 
@@ -177,7 +180,8 @@ impl Isa for Neon {
             for step in 0..QUADS / 4 {
                 let mut inputs = [simd!(vdupq_n_s8(0)); ROWS];
                 for row in 0..ROWS {
-                    inputs[row] = simd!(transmute::<[i8; 16], int8x16_t>(rows[row].values.as_chunks().0[step]));
+                    inputs[row] =
+                        simd!(transmute::<[i8; 16], int8x16_t>(rows[row].values.as_chunks().0[step]));
                 }
                 let quads = &block.codes[4 * step..][..4];
                 self.add_quad::<0, ROWS>(&mut sums, self.weights(&quads[0], half), &inputs);
