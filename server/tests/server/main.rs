@@ -1,0 +1,14 @@
+//! Tests of the `tealight` binary, against the real default model. One test binary, because each costs a link.
+
+mod access;
+mod chat;
+mod completions;
+mod lifecycle;
+mod limits;
+mod overload;
+mod refusals;
+mod responses;
+mod status;
+mod structured;
+mod support;
+mod thinking;

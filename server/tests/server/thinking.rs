@@ -1,0 +1,52 @@
+//! The default model's weights, with a thinking model's template and sampling defaults of its own.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::responses::outline;
+use crate::support::{CHAT, RESPONSES, Server, ask, joined, model_folder};
+
+const TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n\
+    {{ message.reasoning_content }}{{ message.content }}<|im_end|>\n{% endfor %}\
+    <|im_start|>assistant\n<think>{% if enable_thinking is false %}</think>{% endif %}";
+
+#[tokio::test]
+async fn a_thinking_model_is_served_with_its_own_defaults() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (folder, cache) = (scratch.path().join("thinker"), scratch.path().join("cache"));
+    fs::create_dir(&folder).unwrap();
+    for file in ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"] {
+        std::os::unix::fs::symlink(model_folder().join(file), folder.join(file)).unwrap();
+    }
+    fs::write(folder.join("chat_template.jinja"), TEMPLATE).unwrap();
+    fs::write(folder.join("generation_config.json"), r#"{"do_sample": true, "top_k": 1, "eos_token_id": 2}"#).unwrap();
+    let server = Server::start(&["--model", folder.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()]);
+    let story = |options| ask("Tell a story.", options);
+
+    let reply = server.post(CHAT, story(json!({"model": "thinker", "min_tokens": 16}))).await;
+    let message = &reply["choices"][0]["message"];
+    assert!(message["content"] == "" && message["reasoning_content"].is_string(), "{reply}");
+    assert!(reply["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64() > Some(8), "{reply}");
+    // At this temperature only the model's own top_k can make the answer greedy.
+    let events = server.events(CHAT, story(json!({"temperature": 2, "min_tokens": 16}))).await;
+    assert_eq!(joined(&events, "/choices/0/delta/reasoning_content"), message["reasoning_content"]);
+
+    let plain = server.answer(story(json!({"chat_template_kwargs": {"enable_thinking": false}}))).await;
+    assert!(!plain.is_empty() && plain == server.answer(story(json!({"reasoning_effort": "none"}))).await);
+    assert_reasoning_items_return(&server).await;
+}
+
+async fn assert_reasoning_items_return(server: &Server) {
+    let respond = |input| json!({"input": input, "max_output_tokens": 8, "min_tokens": 8});
+    let question = json!({"role": "user", "content": "Tell a story."});
+    let events = server.events(RESPONSES, respond(json!([question]))).await;
+    assert!(outline(&events).contains("content_part.added reasoning_text.delta reasoning_text.done"));
+    let mut item = events.last().unwrap()["response"]["output"][0].clone();
+    assert_eq!(item["content"][0], json!({"type": "reasoning_text", "text": joined(&events, "/delta")}));
+
+    let length = async |item| server.post(RESPONSES, respond(json!([question, item, question]))).await["usage"].take();
+    let with_thought = length(item.clone()).await["input_tokens"].as_u64();
+    item["content"][0]["text"] = json!("");
+    assert!(with_thought > length(item).await["input_tokens"].as_u64());
+}
