@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::http::{HeaderValue, Uri};
 use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand};
-use tealight_engine::Precision;
+use tealight_engine::{InstructionSet, Precision};
 use tracing::level_filters::LevelFilter;
 
 use crate::commands::StoreCommand;
@@ -115,6 +115,9 @@ pub struct ServeOptions {
     /// function's memory leaves]
     #[arg(long, env = "TEALIGHT_KV_CACHE_MB", value_name = "MB", help_heading = "Engine")]
     pub kv_cache_mb: Option<NonZeroUsize>,
+    /// The instruction set to compute with: scalar, avx2, avx512 or neon [default: this CPU's fastest]
+    #[arg(long, env = "TEALIGHT_KERNELS", value_name = "SET", value_parser = kernels, help_heading = "Engine")]
+    pub kernels: Option<InstructionSet>,
     /// Turn off speculative decoding, which changes speed but never output
     #[arg(long, env = "TEALIGHT_NO_SPECULATION", value_parser = FalseyValueParser::new(), help_heading = "Engine")]
     pub no_speculation: bool,
@@ -160,6 +163,13 @@ fn origin(text: &str) -> Result<HeaderValue, &'static str> {
     let origin = text.trim().trim_end_matches('/').to_ascii_lowercase();
     let is_origin = origin.parse::<Uri>().is_ok_and(|uri| uri.scheme().is_some() && uri.path() == "/");
     if is_origin || origin == "*" { origin.parse().map_err(|_| HINT) } else { Err(HINT) }
+}
+
+fn kernels(name: &str) -> Result<InstructionSet, String> {
+    InstructionSet::available().find(|set| set.name() == name).ok_or_else(|| {
+        let names: Vec<&str> = InstructionSet::available().map(|set| set.name()).collect();
+        format!("this CPU runs {}", names.join(", "))
+    })
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

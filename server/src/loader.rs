@@ -130,13 +130,22 @@ fn start_engine(prepared: Prepared, options: &ServeOptions) -> anyhow::Result<En
         (asked_mb, _) => memory::kv_budget_bytes(asked_mb, weights_bytes, memory::total_bytes())?,
     };
     let threads = options.threads.map(NonZeroUsize::get).or(function.map(|function| function.threads()));
+    let defaults = EngineOptions::default();
     let engine_options = EngineOptions {
-        threads: threads.unwrap_or_else(|| EngineOptions::default().threads),
+        threads: threads.unwrap_or(defaults.threads),
+        instruction_set: options.kernels.unwrap_or(defaults.instruction_set),
         kv_budget_bytes,
         max_model_len: options.max_model_len.map(NonZeroUsize::get),
         max_queue: options.max_queue.get(),
         warm_prefixes: prepared.warm_prefixes,
         speculate: !options.no_speculation,
     };
+    tracing::info!(
+        precision = %model.precision(),
+        kernels = engine_options.instruction_set.name(),
+        threads = engine_options.threads,
+        kv_cache_mb = kv_budget_bytes >> 20,
+        "starting the engine"
+    );
     Ok(Engine::start(model, engine_options)?)
 }
