@@ -46,6 +46,7 @@ Parameters:
   ModelPrefix:
     Type: String
     Default: model
+    MaxLength: 100
     AllowedPattern: "[^/*?]([^*?]*[^/*?])?"
     ConstraintDescription: must have no wildcards, and no slash at either end
     Description: The prefix given to tealight push
@@ -54,6 +55,10 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: Start instances from a snapshot that has the model loaded
+  KeyNumber:
+    Type: Number
+    Default: 1
+    Description: With SnapStart, raise it whenever you change ApiKey, or the URL keeps the old key
   ImageModel:
     Type: String
     Default: default
@@ -106,6 +111,10 @@ Resources:
         ApplyOn: !If [HasSnapStart, PublishedVersions, None]
       AutoPublishAlias: live
       AutoPublishAliasAllProperties: true
+      # SAM does not publish a version when only a parameter changes. A changed description does.
+      VersionDescription: !Sub >-
+        key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
+        SnapStart ${SnapStart}, ${ModelBucket}/${ModelPrefix}
       Environment:
         Variables:
           TEALIGHT_API_KEY: !Ref ApiKey

@@ -44,12 +44,16 @@ class Function:
         return [json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")]
 
 
+def emulator_arguments(port: int) -> list[str]:
+    """Left to itself, the emulator listens on every interface."""
+    invoke, runtime = f"127.0.0.1:{port}", f"127.0.0.1:{free_port()}"
+    return ["--runtime-interface-emulator-address", invoke, "--runtime-api-address", runtime]
+
+
 @contextlib.contextmanager
 def emulated(folder: Path, pack: Path, **variables: str) -> Iterator[Function]:
     """One instance under AWS's Runtime Interface Emulator."""
     function = Function(free_port(), folder / "function.log")
-    command: list[str | Path] = ["aws-lambda-rie"]
-    command += ["--runtime-interface-emulator-address", f"127.0.0.1:{function.port}"]
-    command += ["--runtime-api-address", f"127.0.0.1:{free_port()}", BOOTSTRAP]
+    command = ["aws-lambda-rie", *emulator_arguments(function.port), str(BOOTSTRAP)]
     with running(command, function_variables(folder, pack, variables), function.log, function.port):
         yield function

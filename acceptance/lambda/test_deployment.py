@@ -1,13 +1,13 @@
 """The SAM template and the Dockerfiles, and what they must agree on."""
 
 import json
+import re
 import subprocess
 
 import pytest
 import tomllib
 from cfnlint.decode import cfn_yaml
 from harness import ROOT, image_variables, tealight
-from samtranslator.translator.transform import transform
 
 TEMPLATE = ROOT / "deploy/template.yaml"
 DOCKERFILES = ["Dockerfile.x64", "Dockerfile.arm64"]
@@ -71,15 +71,9 @@ def test_the_server_knows_every_variable_that_is_set_for_it(template):
     assert [name for name in names if name.startswith("TEALIGHT_") and name not in usage] == []
 
 
-def published_version(template, **parameters):
-    template = json.loads(json.dumps(template))
-    image = "000000000000.dkr.ecr.us-east-1.amazonaws.com/tealight:1"
-    template["Resources"]["Function"]["Properties"]["ImageUri"] = image
-    resources = transform(template, {"ApiKey": "k" * 16, "SnapStart": "true", **parameters}, None)["Resources"]
-    return resources["FunctionAliaslive"]["Properties"]["FunctionVersion"]
-
-
-@pytest.mark.parametrize("change", [{"ApiKey": "n" * 16}, {"MemorySize": "2048"}, {"ModelBucket": "other"}])
-def test_a_changed_setting_is_published_for_snapstart(template, change):
-    assert published_version(template) == published_version(template)
-    assert published_version(template, **change) != published_version(template)
+def test_a_changed_setting_publishes_a_version_for_snapstart(template):
+    properties = template["Resources"]["Function"]["Properties"]
+    description = properties.pop("VersionDescription")["Fn::Sub"]
+    settings = set(re.findall(r'(?:"Ref": "|\${)(\w+)', json.dumps(properties))) & set(template["Parameters"])
+    # A description is not secret, so KeyNumber stands for the key. Concurrency is not part of a version.
+    assert set(re.findall(r"\${(\w+)}", description)) == settings - {"ApiKey", "ReservedConcurrency"} | {"KeyNumber"}

@@ -1,0 +1,156 @@
+//! The model store, through the commands and the server, on a tiny model and a loopback origin.
+
+mod faults;
+mod origin;
+mod packs;
+mod sebs;
+mod sources;
+mod tiny;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::support::Server;
+use origin::Origin;
+
+/// A working folder with the tiny model in `model/`, an origin that serves it, and an empty `cache/`.
+struct Scene {
+    folder: TempDir,
+    origin: Arc<Origin>,
+}
+
+impl Scene {
+    async fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        tiny::write(&folder.path().join("model"), 1);
+        let scene = Self { origin: Origin::start(folder.path().join("model")).await, folder };
+        fs::create_dir(scene.path("cache")).unwrap();
+        scene
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn variables(&self) -> Vec<(&'static str, String)> {
+        let fixed = [
+            ("HF_TOKEN", "a-token"),
+            ("HF_HUB_DOWNLOAD_TIMEOUT", "60"),
+            ("AWS_ACCESS_KEY_ID", "dummy"),
+            ("AWS_SECRET_ACCESS_KEY", "dummy"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
+        let own = [
+            ("HF_ENDPOINT", self.origin.url.clone()),
+            ("AWS_ENDPOINT_URL", self.origin.url.clone()),
+            ("AWS_ENDPOINT_URL_S3", self.origin.url.clone()),
+            ("TEALIGHT_CACHE_DIR", self.path("cache").display().to_string()),
+        ];
+        fixed.map(|(name, value)| (name, value.into())).into_iter().chain(own).collect()
+    }
+
+    /// `program` with the scene's folder and variables, and no others.
+    fn launch(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().envs(self.variables()).current_dir(self.folder.path());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        command
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = self.launch(BINARY);
+        command.args(arguments.split(' '));
+        command
+    }
+
+    async fn succeeds(&self, arguments: &str) -> String {
+        success(self.command(arguments).output().await.unwrap())
+    }
+
+    async fn fails(&self, arguments: &str) -> String {
+        failure(self.command(arguments).output().await.unwrap())
+    }
+
+    /// Packs to `out/`, and returns the hashes of what is there.
+    async fn pack(&self, source: &str) -> Value {
+        self.succeeds(&format!("pack --model {source} --out out")).await;
+        self.succeeds("verify out").await;
+        self.read_json("out/manifest.json")["files"].take()
+    }
+
+    /// The hashes of a pack of `model/` made with another cache.
+    async fn clean_pack(&self) -> Value {
+        self.succeeds("pack --model model --out clean --cache-dir clean-cache").await;
+        self.read_json("clean/manifest.json")["files"].take()
+    }
+
+    /// Gives `model/` a manifest, which makes it a source in S3 as well.
+    async fn write_manifest(&self) {
+        fs::write(self.path("model/manifest.json"), self.succeeds("manifest model").await).unwrap();
+    }
+
+    fn read_json(&self, name: &str) -> Value {
+        serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
+    }
+
+    async fn serve(&self, arguments: &[&str], extra: &[(&str, &str)]) -> Server {
+        let variables = self.variables();
+        let variables: Vec<_> = variables.iter().map(|(name, value)| (*name, &**value)).chain(extra.to_vec()).collect();
+        Server::start_with_env(arguments, &variables).await
+    }
+
+    async fn serve_folder(&self, name: &str) -> Server {
+        self.serve(&["--model", self.path(name).to_str().unwrap()], &[]).await
+    }
+
+    /// Every file in the cache whose path contains `part`.
+    fn cached(&self, part: &str) -> Vec<PathBuf> {
+        let mut files = files_under(&self.path("cache"));
+        files.retain(|file| file.strip_prefix(self.path("cache")).unwrap().to_string_lossy().contains(part));
+        files
+    }
+}
+
+const BINARY: &str = env!("CARGO_BIN_EXE_tealight");
+const CHAT: &str = "/v1/chat/completions";
+
+fn question() -> Value {
+    json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4, "temperature": 0, "logprobs": true})
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(file).unwrap();
+    change(&mut bytes);
+    fs::write(file, bytes).unwrap();
+}
+
+#[track_caller]
+fn success(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The log of a process that ended by itself and without a panic.
+#[track_caller]
+fn failure(output: Output) -> String {
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{}: {log}", output.status);
+    log
+}
+
+#[track_caller]
+fn assert_says(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "expected {parts:?} in: {message}");
+}
