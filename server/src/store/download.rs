@@ -1,6 +1,6 @@
 //! Copies a manifest's files from the Hub or S3, hashing them on the way and resuming after a break.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
@@ -15,6 +15,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::blocks::BlockWriter;
 use super::error::{IoContext, Result, StoreError};
 use super::hub::Repository;
 use super::manifest::Entry;
@@ -171,7 +172,7 @@ pub async fn download(remote: &Arc<Remote>, entries: Vec<Entry>, folder: &Path) 
 async fn download_file(remote: Arc<Remote>, entry: Entry, folder: &Path, progress: &ProgressBar) -> Result<()> {
     let path = folder.join(&entry.path);
     fs::create_dir_all(path.parent().unwrap_or(folder)).writing(&path)?;
-    let file = File::create(&path).writing(&path)?;
+    let file = BlockWriter::create(&path).writing(&path)?;
     let (sender, receiver) = mpsc::channel(16);
     let writer = tokio::task::spawn_blocking(move || write_and_hash(file, receiver));
 
@@ -187,11 +188,12 @@ async fn download_file(remote: Arc<Remote>, entry: Entry, folder: &Path, progres
     entry.check_hash(&remote.url(&entry.path), sha256)
 }
 
-fn write_and_hash(mut file: File, mut chunks: mpsc::Receiver<Bytes>) -> std::io::Result<String> {
+fn write_and_hash(mut file: BlockWriter, mut chunks: mpsc::Receiver<Bytes>) -> std::io::Result<String> {
     let mut hasher = Sha256::new();
     while let Some(chunk) = chunks.blocking_recv() {
         hasher.update(&chunk);
         file.write_all(&chunk)?;
     }
+    file.flush()?;
     Ok(hex::encode(hasher.finalize()))
 }

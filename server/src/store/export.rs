@@ -45,7 +45,7 @@ impl Destination {
         });
         for entry in &entries {
             let copy = self.partial.join(&entry.path);
-            fs::copy(pack.path.join(&entry.path), &copy).writing(&copy)?;
+            super::blocks::copy(&pack.path.join(&entry.path), &copy).writing(&copy)?;
         }
         if !system_prompts.is_empty() {
             super::pack::bake(model, &self.partial, system_prompts)?;

@@ -3,6 +3,7 @@
 //! A [`Source`] is located (a [`Folder`], or a [`RemoteModel`] with its manifest), fetched if it is remote
 //! and packed unless it is a pack. Both results stay in the [`Cache`], so a later start only looks at sizes.
 
+mod blocks;
 mod cache;
 mod download;
 mod error;

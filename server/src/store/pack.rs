@@ -1,11 +1,12 @@
 //! Turns a model's files into the ones that a server maps.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use tealight_engine::{Model, ModelConfig, PackError, Precision, Safetensors};
 
+use super::blocks::BlockWriter;
 use super::cache::require_space;
 use super::error::{IoContext, Result, StoreError};
 use super::layout::{self, CONFIG, PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
@@ -87,7 +88,7 @@ pub fn bake(model: &str, pack: &Path, system_prompts: &[String]) -> Result<()> {
 }
 
 fn write_file(model: &str, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<(), PackError>) -> Result<()> {
-    let mut file = BufWriter::with_capacity(1 << 20, File::create(path).writing(path)?);
+    let mut file = BlockWriter::create(path).writing(path)?;
     match fill(&mut file) {
         Ok(()) => file.flush().writing(path),
         Err(PackError::Io(cause)) => Err(cause).writing(path),
