@@ -87,7 +87,7 @@ async fn altered_weights_are_caught_at_download() {
 async fn a_server_tries_a_failed_load_again() {
     let scene = Scene::new().await;
     scene.origin.inject(&[FlipAByte]);
-    let server = scene.serve(&["--model", HUB_ID], &[]).await;
+    let server = scene.serve("--model tests/tiny");
     let refusal = server.send(CHAT, question()).await;
     assert!(refusal.status().is_server_error());
     assert_says(&refusal.text().await.unwrap(), &[WEIGHTS, "SHA-256"]);

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::support::Server;
+use crate::support::{CHAT, Server, ask};
 use origin::Origin;
 
 /// A working folder with the tiny model in `model/`, an origin that serves it, and an empty `cache/`.
@@ -38,35 +38,27 @@ impl Scene {
         self.folder.path().join(name)
     }
 
-    fn variables(&self) -> Vec<(&'static str, String)> {
-        let fixed = [
+    /// `program` in the scene's folder, with no variables but those that lead to the origin.
+    fn launch(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(self.folder.path()).env_clear().envs([
+            ("TEALIGHT_CACHE_DIR", "cache"),
+            ("HF_ENDPOINT", &self.origin.url),
             ("HF_TOKEN", "a-token"),
-            ("HF_HUB_DOWNLOAD_TIMEOUT", "60"),
+            ("AWS_ENDPOINT_URL", &self.origin.url),
             ("AWS_ACCESS_KEY_ID", "dummy"),
             ("AWS_SECRET_ACCESS_KEY", "dummy"),
             ("AWS_REGION", "us-east-1"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
-        ];
-        let own = [
-            ("HF_ENDPOINT", self.origin.url.clone()),
-            ("AWS_ENDPOINT_URL", self.origin.url.clone()),
-            ("AWS_ENDPOINT_URL_S3", self.origin.url.clone()),
-            ("TEALIGHT_CACHE_DIR", self.path("cache").display().to_string()),
-        ];
-        fixed.map(|(name, value)| (name, value.into())).into_iter().chain(own).collect()
-    }
-
-    /// `program` with the scene's folder and variables, and no others.
-    fn launch(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
-        command.env_clear().envs(self.variables()).current_dir(self.folder.path());
+            ("AWS_CONFIG_FILE", "/dev/null"),
+        ]);
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         command
     }
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = self.launch(BINARY);
-        command.args(arguments.split(' '));
+        command.args(arguments.split_whitespace());
         command
     }
 
@@ -100,14 +92,8 @@ impl Scene {
         serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
     }
 
-    async fn serve(&self, arguments: &[&str], extra: &[(&str, &str)]) -> Server {
-        let variables = self.variables();
-        let variables: Vec<_> = variables.iter().map(|(name, value)| (*name, &**value)).chain(extra.to_vec()).collect();
-        Server::start_with_env(arguments, &variables).await
-    }
-
-    async fn serve_folder(&self, name: &str) -> Server {
-        self.serve(&["--model", self.path(name).to_str().unwrap()], &[]).await
+    fn serve(&self, arguments: &str) -> Server {
+        Server::spawn(self.command(&format!("serve --port 0 {arguments}")).as_std_mut())
     }
 
     /// Every file in the cache whose path contains `part`.
@@ -119,10 +105,9 @@ impl Scene {
 }
 
 const BINARY: &str = env!("CARGO_BIN_EXE_tealight");
-const CHAT: &str = "/v1/chat/completions";
 
 fn question() -> Value {
-    json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 4, "temperature": 0, "logprobs": true})
+    ask("Hi", json!({"max_tokens": 4, "logprobs": true}))
 }
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {

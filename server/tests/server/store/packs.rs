@@ -12,10 +12,9 @@ const PRELOAD: &str = "--model out --port 0 --preload";
 async fn a_pack_is_served_in_place_at_its_own_precision() {
     let scene = Scene::new().await;
     scene.succeeds("pack --model model --precision f32 --out out --cache-dir elsewhere").await;
-    let packed = scene.serve_folder("out").await.post(CHAT, question()).await;
+    let packed = scene.serve("--model out").post(CHAT, question()).await;
     assert!(scene.cached("").is_empty());
-    let folder = scene.path("model");
-    let original = scene.serve(&["--model", folder.to_str().unwrap(), "--precision", "f32"], &[]).await;
+    let original = scene.serve("--model model --precision f32");
     assert_eq!(packed["choices"], original.post(CHAT, question()).await["choices"]);
     assert_eq!(packed["model"], "model");
     assert_says(&scene.fails(&format!("{PRELOAD} --precision q8")).await, &["packed at f32, not q8"]);
@@ -71,7 +70,7 @@ async fn altered_weights_fail_verification_and_crash_nothing() {
         scene.pack("model").await;
         edit(&scene.path("out/weights.pack"), |bytes| bytes[100_000..].fill(filler));
         assert_says(&scene.fails("verify out").await, &["weights.pack", "SHA-256"]);
-        let server = scene.serve_folder("out").await;
+        let server = scene.serve("--model out");
         for _ in 0..2 {
             let reply: serde_json::Value = server.send(CHAT, question()).await.json().await.unwrap();
             assert!(reply["choices"].is_array() || reply["error"]["message"].is_string(), "{reply}");
@@ -87,7 +86,7 @@ async fn warm_prompts_skip_prefill_and_change_no_output() {
     scene.succeeds("pack --model model --out warm --warm prompts.json").await;
     scene.succeeds("verify warm").await;
     scene.pack("model").await;
-    let (warm, plain) = (scene.serve_folder("warm").await, scene.serve_folder("out").await);
+    let (warm, plain) = (scene.serve("--model warm"), scene.serve("--model out"));
     for prompt in prompts {
         let mut request = question();
         request["messages"].as_array_mut().unwrap().insert(0, json!({"role": "system", "content": prompt}));

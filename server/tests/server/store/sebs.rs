@@ -19,7 +19,7 @@ async fn event(scene: &Scene) -> Value {
 }
 
 async fn send(server: &Server, event: &Value, headers: &[(&str, &str)]) -> (u16, Value) {
-    let request = reqwest::Client::new().post(server.url("/events")).json(event);
+    let request = server.client.post(server.url("/events")).json(event);
     let reply = headers.iter().fold(request, |request, &(name, value)| request.header(name, value)).send().await.unwrap();
     (reply.status().as_u16(), reply.json().await.unwrap())
 }
@@ -28,10 +28,10 @@ async fn send(server: &Server, event: &Value, headers: &[(&str, &str)]) -> (u16,
 async fn only_lambda_can_vouch_for_a_direct_invocation() {
     let scene = Scene::new().await;
     let event = event(&scene).await;
-    let arguments = ["--sebs", "--api-key", "secret"];
-    let on_lambda = scene.serve(&arguments, &[("AWS_LAMBDA_FUNCTION_NAME", "f")]).await;
-    let elsewhere = scene.serve(&arguments, &[]).await;
-    let without_flag = scene.serve(&[], &[]).await;
+    let mut command = scene.command("--port 0 --sebs --api-key secret");
+    let elsewhere = Server::spawn(command.as_std_mut());
+    let on_lambda = Server::spawn(command.env("AWS_LAMBDA_FUNCTION_NAME", "f").as_std_mut());
+    let without_flag = scene.serve("");
     for (server, headers, status) in [
         (&on_lambda, &[DIRECT][..], 200),
         (&on_lambda, &[], 401),
@@ -48,7 +48,7 @@ async fn only_lambda_can_vouch_for_a_direct_invocation() {
 async fn an_event_packs_original_weights_and_a_bad_one_names_its_field() {
     let scene = Scene::new().await;
     let event = event(&scene).await;
-    let server = scene.serve(&["--sebs"], &[]).await;
+    let server = scene.serve("--sebs");
     let escaping = json!([{"path": "../x", "size": 1, "sha256": "0".repeat(64)}]);
     for (field, value) in [("bucket", json!("a/b")), ("max_tokens", json!(0)), ("files", escaping)] {
         let mut bad = event.clone();

@@ -38,14 +38,14 @@ async fn a_hub_manifest_pins_the_commit_and_fetches_no_weights() {
 #[tokio::test]
 async fn a_warm_start_needs_no_network() {
     let scene = Scene::new().await;
-    let cold = scene.serve(&["--model", HUB_ID], &[]).await.post(CHAT, question()).await;
+    let cold = scene.serve("--model tests/tiny").post(CHAT, question()).await;
     assert_eq!(cold["model"], HUB_ID);
     assert!(cold["timings"]["download_ms"].as_f64().unwrap() > 0.0);
 
     let requests = scene.origin.requests("").len();
-    let warm = scene.serve(&["--model", HUB_ID], &[]).await.post(CHAT, question()).await;
+    let warm = scene.serve("--model tests/tiny").post(CHAT, question()).await;
     assert_eq!((&warm["choices"], &warm["timings"]["download_ms"]), (&cold["choices"], &json!(0.0)));
-    scene.serve(&["--model", HUB_ID, "--precision", "f32"], &[]).await.post(CHAT, question()).await;
+    scene.serve("--model tests/tiny --precision f32").post(CHAT, question()).await;
     assert_eq!(scene.origin.requests("").len(), requests);
 }
 
@@ -62,7 +62,7 @@ async fn an_unsupported_model_is_refused_before_its_weights_are_fetched() {
 #[tokio::test]
 async fn a_folder_is_packed_again_when_its_files_change_and_only_then() {
     let scene = Scene::new().await;
-    let first = scene.serve_folder("model").await.post(CHAT, question()).await;
+    let first = scene.serve("--model model").post(CHAT, question()).await;
     assert_eq!(first["model"], "model");
     let packed_at = || scene.cached("weights.pack")[0].metadata().unwrap().modified().unwrap();
     let before = packed_at();
@@ -75,7 +75,7 @@ async fn a_folder_is_packed_again_when_its_files_change_and_only_then() {
     tiny::write(&scene.path("other"), 2);
     fs::copy(scene.path("other").join(WEIGHTS), &weights).unwrap();
     fs::File::open(&weights).unwrap().set_modified(date).unwrap();
-    assert_ne!(scene.serve_folder("model").await.post(CHAT, question()).await["choices"], first["choices"]);
+    assert_ne!(scene.serve("--model model").post(CHAT, question()).await["choices"], first["choices"]);
     assert_eq!(scene.cached("weights.pack").len(), 1);
 }
 
