@@ -55,7 +55,8 @@ impl StoreCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         let output = match self {
             Self::Pack { model, out, precision, warm, cache_dir } => {
-                let system_prompts = warm.as_deref().map(read_system_prompts).transpose()?.unwrap_or_default();
+                let system_prompts =
+                    warm.as_deref().map(read_system_prompts).transpose()?.unwrap_or_default();
                 let (store, source) = (Store::new(cache_dir), model.unwrap_or_default());
                 let manifest = store.export(&source, precision, system_prompts, out.clone()).await?;
                 format!("Packed {} into {}\n", summary(&manifest), out.display())

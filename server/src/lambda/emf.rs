@@ -40,7 +40,8 @@ impl Function {
         if !metrics.engine_reused {
             figures.extend([time("DownloadTime", metrics.download), time("InitTime", metrics.init)]);
         }
-        let declared: Vec<_> = figures.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+        let declared: Vec<_> =
+            figures.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
         let mut record = json!({
             "_aws": {
                 "Timestamp": jiff::Timestamp::now().as_millisecond(),

@@ -24,7 +24,8 @@ struct Context {
 
 impl Invocation {
     pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
-        let context: Context = serde_json::from_slice(headers.get("x-amzn-lambda-context")?.as_bytes()).ok()?;
+        let context: Context =
+            serde_json::from_slice(headers.get("x-amzn-lambda-context")?.as_bytes()).ok()?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let stop_at = context.deadline.filter(|&deadline| deadline > 0).and_then(|deadline| {
             let left = Duration::from_millis(deadline).saturating_sub(now);

@@ -61,7 +61,8 @@ async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Res
         check_key(&app, request.headers())?;
     }
     if trigger == Some(Trigger::Url) {
-        let message = "Events name a bucket, so they are not taken through a URL. Invoke the function directly.";
+        let message =
+            "Events name a bucket, so they are not taken through a URL. Invoke the function directly.";
         return Err(ApiError::new(ErrorKind::Forbidden, message));
     }
     Ok(next.run(request).await)
@@ -76,7 +77,10 @@ async fn answer(
     let begin = epoch_seconds();
     let lease = cx.before_deadline(instance.lease(&app, &event)).await?;
     let request = GenerationRequest {
-        input: Input::Chat(Chat { messages: vec![Message::new(Role::User, event.prompt)], ..Chat::default() }),
+        input: Input::Chat(Chat {
+            messages: vec![Message::new(Role::User, event.prompt)],
+            ..Chat::default()
+        }),
         options: Options {
             max_tokens: Some(event.max_tokens.get()),
             temperature: Some(0.0),
@@ -112,7 +116,8 @@ impl Instance {
             source,
         });
         if model.id != event.model_id {
-            let message = format!("This instance holds the model {:?}. Start a new one for another.", model.id);
+            let message =
+                format!("This instance holds the model {:?}. Start a new one for another.", model.id);
             return Err(ApiError::invalid("model_id", message));
         }
         model.loader.get().await
@@ -123,7 +128,8 @@ impl Event {
     fn source(&self) -> Result<Source, ApiError> {
         let location = S3Location::new(&self.bucket, &self.model_prefix)
             .map_err(|_| ApiError::invalid("bucket", "`bucket` must be the name of an S3 bucket."))?;
-        let manifest = Manifest { model: self.model_id.clone(), revision: String::new(), files: self.files.clone() };
+        let manifest =
+            Manifest { model: self.model_id.clone(), revision: String::new(), files: self.files.clone() };
         Ok(Source::S3 { location, manifest: Some(manifest) })
     }
 }

@@ -162,14 +162,22 @@ pub fn progress_bar(verb: &'static str, bytes: u64) -> ProgressBar {
 }
 
 pub async fn download(remote: &Arc<Remote>, entries: Vec<Entry>, folder: &Path) -> Result<()> {
-    let progress = progress_bar("Downloading", entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.size)));
+    let progress =
+        progress_bar("Downloading", entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.size)));
     stream::iter(entries)
         .map(Ok)
-        .try_for_each_concurrent(FILES_AT_ONCE, |entry| download_file(remote.clone(), entry, folder, &progress))
+        .try_for_each_concurrent(FILES_AT_ONCE, |entry| {
+            download_file(remote.clone(), entry, folder, &progress)
+        })
         .await
 }
 
-async fn download_file(remote: Arc<Remote>, entry: Entry, folder: &Path, progress: &ProgressBar) -> Result<()> {
+async fn download_file(
+    remote: Arc<Remote>,
+    entry: Entry,
+    folder: &Path,
+    progress: &ProgressBar,
+) -> Result<()> {
     let path = folder.join(&entry.path);
     fs::create_dir_all(path.parent().unwrap_or(folder)).writing(&path)?;
     let file = BlockWriter::create(&path).writing(&path)?;

@@ -61,7 +61,9 @@ impl StoreError {
 
 fn write_remedy(cause: &io::Error) -> String {
     match cause.kind() {
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => format!("; {MAKE_ROOM}"),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            format!("; {MAKE_ROOM}")
+        }
         _ => "; choose a writable folder (--cache-dir for the cache; on Lambda, under /tmp)".into(),
     }
 }

@@ -82,7 +82,9 @@ impl RemoteModel {
     pub async fn fetch(self, cache: &Cache, check: Check, to_pack: Option<Precision>) -> Result<Fetched> {
         let started = Instant::now();
         let staging = match self.slot(cache, "files").claim(ONLY_VERSION, check).await? {
-            Claim::Stored(stored) => return Ok(Fetched { stored, download_time: Duration::ZERO, plan: None }),
+            Claim::Stored(stored) => {
+                return Ok(Fetched { stored, download_time: Duration::ZERO, plan: None });
+            }
             Claim::Vacant(staging) => staging,
         };
         let Self { manifest, place } = self;
@@ -97,8 +99,10 @@ impl RemoteModel {
         download(&remote, others, staging.path()).await?;
         let mut plan = None;
         if let Some(precision) = to_pack {
-            let (model, folder, paths) = (manifest.model.clone(), staging.path().to_owned(), manifest.paths());
-            let plan = plan.insert(super::blocking(move || Plan::new(&model, &folder, &paths, precision)).await?);
+            let (model, folder, paths) =
+                (manifest.model.clone(), staging.path().to_owned(), manifest.paths());
+            let plan =
+                plan.insert(super::blocking(move || Plan::new(&model, &folder, &paths, precision)).await?);
             require_space(staging.path(), manifest.size().saturating_add(plan.packed_size()))?;
         }
         download(&remote, weights, staging.path()).await?;

@@ -61,7 +61,13 @@ impl Repository {
             .read_timeout(Duration::from_secs(stall.unwrap_or(DEFAULT_STALL_SECONDS)))
             .build()
             .map_err(|error| failed(with_causes(error)))?;
-        Ok(Self { client, endpoint, token: variable("HF_TOKEN"), model: model.into(), revision: revision.into() })
+        Ok(Self {
+            client,
+            endpoint,
+            token: variable("HF_TOKEN"),
+            model: model.into(),
+            revision: revision.into(),
+        })
     }
 
     /// Resolves the revision to a commit and lists the files that serving needs. Fetches no weights.
@@ -95,7 +101,11 @@ impl Repository {
         let response = self.get(self.file_url(path), Some(range), &self.url(path)).await?;
         let content_range = response.headers().get(CONTENT_RANGE).cloned();
         let content_range = content_range.as_ref().and_then(|value| value.to_str().ok());
-        Ok(Body::new(content_range, response.content_length(), response.bytes_stream().map_err(describe).boxed()))
+        Ok(Body::new(
+            content_range,
+            response.content_length(),
+            response.bytes_stream().map_err(describe).boxed(),
+        ))
     }
 
     fn file_url(&self, path: &str) -> Url {
@@ -143,7 +153,9 @@ impl Repository {
                 Ok(response) => return Err(refusal(response.status(), file.into())),
                 Err(error) => format!("did not answer: {}", describe(error)),
             };
-            backoff.after(file, format!("{} {problem}", self.endpoint.host_str().unwrap_or_default())).await?;
+            backoff
+                .after(file, format!("{} {problem}", self.endpoint.host_str().unwrap_or_default()))
+                .await?;
         }
     }
 }

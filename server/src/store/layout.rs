@@ -69,7 +69,9 @@ pub fn weight_files(model: &str, folder: &Path, paths: &[String]) -> Result<Vec<
         paths.iter().filter(|path| is_weights(path)).cloned().collect()
     };
     match names.iter().find(|name| !has(name)) {
-        Some(name) => Err(StoreError::unusable(model, format!("{SHARD_INDEX} names {name:?}, which is missing"))),
+        Some(name) => {
+            Err(StoreError::unusable(model, format!("{SHARD_INDEX} names {name:?}, which is missing")))
+        }
         None => Ok(names.into_iter().collect()),
     }
 }

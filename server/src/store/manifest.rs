@@ -51,7 +51,9 @@ impl Manifest {
 
     pub(super) fn read(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
-        File::open(path).and_then(|file| file.take(MAX_MANIFEST_BYTES + 1).read_to_end(&mut bytes)).reading(path)?;
+        File::open(path)
+            .and_then(|file| file.take(MAX_MANIFEST_BYTES + 1).read_to_end(&mut bytes))
+            .reading(path)?;
         Self::parse(&bytes, path.display())
     }
 
@@ -93,7 +95,9 @@ impl Manifest {
 
     /// The same for any two manifests of the same files, however they are ordered or spelled.
     pub(super) fn content_id(&self) -> String {
-        super::short_hash(self.entries().iter().map(|entry| format!("{} {} {}", entry.path, entry.size, entry.sha256)))
+        super::short_hash(
+            self.entries().iter().map(|entry| format!("{} {} {}", entry.path, entry.size, entry.sha256)),
+        )
     }
 
     pub(super) fn check(&self, folder: &Path, check: Check) -> Result<()> {
@@ -171,7 +175,10 @@ impl Entry {
         if found == self.size {
             return Ok(());
         }
-        Err(StoreError::Mismatch { file: file.into(), problem: Mismatch::Size { expected: self.size, found } })
+        Err(StoreError::Mismatch {
+            file: file.into(),
+            problem: Mismatch::Size { expected: self.size, found },
+        })
     }
 
     pub(super) fn check_hash(&self, file: &str, found: String) -> Result<()> {
@@ -194,7 +201,8 @@ mod tests {
     use super::*;
 
     fn listing(paths: &[&str], sha256: &str) -> String {
-        let files: Vec<_> = paths.iter().map(|path| json!({"path": path, "size": 1, "sha256": sha256})).collect();
+        let files: Vec<_> =
+            paths.iter().map(|path| json!({"path": path, "size": 1, "sha256": sha256})).collect();
         format!("{:#}", json!({"model": "owner/name", "revision": "abc", "files": files}))
     }
 
@@ -205,10 +213,14 @@ mod tests {
     #[test]
     fn spelling_and_order_do_not_change_a_manifest() {
         let clean = parse(&listing(&["a", "b/c"], &"ab".repeat(32))).unwrap();
-        let saved = format!("\u{feff}{}\r\n\r\n", listing(&["b/c", "a"], &"AB".repeat(32)).replace('\n', "\r\n"));
+        let saved =
+            format!("\u{feff}{}\r\n\r\n", listing(&["b/c", "a"], &"AB".repeat(32)).replace('\n', "\r\n"));
         assert_eq!(parse(&saved).unwrap(), clean);
         assert_eq!(parse(&clean.to_json()).unwrap(), clean);
-        assert_ne!(parse(&listing(&["a", "b/c"], &"ac".repeat(32))).unwrap().content_id(), clean.content_id());
+        assert_ne!(
+            parse(&listing(&["a", "b/c"], &"ac".repeat(32))).unwrap().content_id(),
+            clean.content_id()
+        );
     }
 
     #[test]

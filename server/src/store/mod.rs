@@ -79,7 +79,8 @@ impl Store {
 
     /// With no `precision`, a pack keeps its own and other models get the default.
     pub async fn prepare(&self, source: &Source, precision: Option<Precision>) -> Result<Prepared> {
-        let Pack { name, stored: Stored { path, manifest }, download_time } = self.pack(source, precision).await?;
+        let Pack { name, stored: Stored { path, manifest }, download_time } =
+            self.pack(source, precision).await?;
         Ok(Prepared {
             name,
             weights: path.join(WEIGHTS_PACK),
@@ -118,7 +119,9 @@ impl Store {
             Source::Folder(path) => return Folder::open(path).map(Located::Folder),
             Source::Pinned(manifest) => RemoteModel::on_hub(manifest.clone()),
             Source::Hub { model, revision } => RemoteModel::pin_hub_id(&self.cache, model, revision).await?,
-            Source::S3 { location, manifest: Some(manifest) } => RemoteModel::in_s3(location, manifest.clone()),
+            Source::S3 { location, manifest: Some(manifest) } => {
+                RemoteModel::in_s3(location, manifest.clone())
+            }
             Source::S3 { location, manifest: None } => RemoteModel::find_in_s3(&self.cache, location).await?,
         }))
     }
@@ -135,7 +138,9 @@ impl Store {
                 let fetched = remote.fetch(&self.cache, Check::Sizes, None).await?;
                 (fetched.stored, fetched.download_time)
             }
-            Located::Folder(folder) => (self.pack_folder(folder, precision.unwrap_or_default()).await?, Duration::ZERO),
+            Located::Folder(folder) => {
+                (self.pack_folder(folder, precision.unwrap_or_default()).await?, Duration::ZERO)
+            }
             Located::Remote(remote) => self.pack_remote(remote, precision.unwrap_or_default()).await?,
         };
         if let Some(precision) = precision {
@@ -147,7 +152,8 @@ impl Store {
     async fn pack_folder(&self, folder: Folder, precision: Precision) -> Result<Stored> {
         folder.check(Check::Sizes)?;
         let (name, fingerprint) = (folder.name()?, folder.fingerprint()?);
-        let slot = self.cache.slot(&name, &pack::kind(precision), &short_hash([folder.path.to_string_lossy()]));
+        let slot =
+            self.cache.slot(&name, &pack::kind(precision), &short_hash([folder.path.to_string_lossy()]));
         let staging = match slot.claim(&fingerprint, Check::Sizes).await? {
             Claim::Stored(stored) => return Ok(stored),
             Claim::Vacant(staging) => staging,
@@ -157,7 +163,10 @@ impl Store {
             let plan = Plan::new(&name, &folder.path, &folder.paths()?, precision)?;
             let written = plan.write(&folder.path, staging.path())?;
             if folder.fingerprint()? != fingerprint {
-                return Err(StoreError::unusable(name, "its files changed while they were packed; try again"));
+                return Err(StoreError::unusable(
+                    name,
+                    "its files changed while they were packed; try again",
+                ));
             }
             publish(staging, &name, folder.revision(), &written)
         })
@@ -165,15 +174,18 @@ impl Store {
     }
 
     async fn pack_remote(&self, remote: RemoteModel, precision: Precision) -> Result<(Stored, Duration)> {
-        let staging = match remote.slot(&self.cache, &pack::kind(precision)).claim(ONLY_VERSION, Check::Sizes).await? {
-            Claim::Stored(stored) => return Ok((stored, Duration::ZERO)),
-            Claim::Vacant(staging) => staging,
-        };
+        let staging =
+            match remote.slot(&self.cache, &pack::kind(precision)).claim(ONLY_VERSION, Check::Sizes).await? {
+                Claim::Stored(stored) => return Ok((stored, Duration::ZERO)),
+                Claim::Vacant(staging) => staging,
+            };
         layout::require_essentials(&remote.manifest.model, &remote.manifest.paths())?;
         let fetched = remote.fetch(&self.cache, Check::Hashes, Some(precision)).await?;
         blocking(move || {
             let Stored { path, manifest } = fetched.stored;
-            let plan = fetched.plan.map_or_else(|| Plan::new(&manifest.model, &path, &manifest.paths(), precision), Ok)?;
+            let plan = fetched
+                .plan
+                .map_or_else(|| Plan::new(&manifest.model, &path, &manifest.paths(), precision), Ok)?;
             let written = plan.write(&path, staging.path())?;
             Ok((publish(staging, &manifest.model, &manifest.revision, &written)?, fetched.download_time))
         })
@@ -209,7 +221,8 @@ pub async fn manifest(source: Source) -> Result<Manifest> {
 pub fn verify(folder: &Path) -> Result<Manifest> {
     let file = folder.join(MANIFEST_FILE);
     if !file.exists() {
-        let remedy = "`tealight pack` writes one, and `tealight manifest` prints one for other folders".into();
+        let remedy =
+            "`tealight pack` writes one, and `tealight manifest` prints one for other folders".into();
         return Err(StoreError::Missing { file: file.display().to_string(), remedy });
     }
     let manifest = Manifest::read(&file)?;
@@ -229,7 +242,9 @@ pub(crate) fn without_bom(text: &str) -> &str {
 
 /// Names a list of lines in a path: 128 bits of their SHA-256.
 fn short_hash(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let hasher = lines.into_iter().fold(Sha256::new(), |hasher, line| hasher.chain_update(line.as_ref()).chain_update("\n"));
+    let hasher = lines
+        .into_iter()
+        .fold(Sha256::new(), |hasher, line| hasher.chain_update(line.as_ref()).chain_update("\n"));
     hex::encode(&hasher.finalize()[..16])
 }
 

@@ -31,8 +31,9 @@ impl Plan {
     pub fn new(model: &str, folder: &Path, paths: &[String], precision: Precision) -> Result<Self> {
         layout::require_essentials(model, paths)?;
         let config = folder.join(CONFIG);
-        let config = ModelConfig::from_json(super::without_bom(&fs::read_to_string(&config).reading(&config)?))
-            .map_err(|error| StoreError::unusable(model, format!("{CONFIG}: {error}")))?;
+        let config =
+            ModelConfig::from_json(super::without_bom(&fs::read_to_string(&config).reading(&config)?))
+                .map_err(|error| StoreError::unusable(model, format!("{CONFIG}: {error}")))?;
         let prompt = prompt::Sources::read(folder)
             .and_then(|sources| sources.pack())
             .map_err(|error| StoreError::unusable(model, error))?;
@@ -69,25 +70,34 @@ pub fn require_precision(pack: &Path, wanted: Precision) -> Result<()> {
         packed if packed == wanted => Ok(()),
         packed => Err(StoreError::unusable(
             pack.display(),
-            format!("it is packed at {packed}, not {wanted}; leave out --precision, or pack the original again"),
+            format!(
+                "it is packed at {packed}, not {wanted}; leave out --precision, or pack the original again"
+            ),
         )),
     }
 }
 
 /// Adds the KV state of each system prompt to the pack in `pack`.
 pub fn bake(model: &str, pack: &Path, system_prompts: &[String]) -> Result<()> {
-    let prompter = Prompter::open(&pack.join(PROMPT_PACK)).map_err(|error| StoreError::unusable(model, error))?;
+    let prompter =
+        Prompter::open(&pack.join(PROMPT_PACK)).map_err(|error| StoreError::unusable(model, error))?;
     let tokenize = |(number, text): (usize, &String)| {
-        prompter
-            .system_prefix(text)
-            .map_err(|error| StoreError::unusable(model, format!("system prompt {number} of --warm: {error}")))
+        prompter.system_prefix(text).map_err(|error| {
+            StoreError::unusable(model, format!("system prompt {number} of --warm: {error}"))
+        })
     };
     let prefixes = (1..).zip(system_prompts).map(tokenize).collect::<Result<Vec<_>>>()?;
     let (weights, threads) = (open_model(pack)?, tealight_engine::EngineOptions::default().threads);
-    write_file(model, &pack.join(WARM_PACK), |file| tealight_engine::bake_prefixes(weights, &prefixes, threads, file))
+    write_file(model, &pack.join(WARM_PACK), |file| {
+        tealight_engine::bake_prefixes(weights, &prefixes, threads, file)
+    })
 }
 
-fn write_file(model: &str, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<(), PackError>) -> Result<()> {
+fn write_file(
+    model: &str,
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> Result<(), PackError>,
+) -> Result<()> {
     let mut file = BlockWriter::create(path).writing(path)?;
     match fill(&mut file) {
         Ok(()) => file.flush().writing(path),

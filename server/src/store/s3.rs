@@ -36,10 +36,13 @@ impl Bucket {
     pub async fn connect(location: &S3Location) -> Self {
         let shared = aws_config::from_env()
             .region(RegionProviderChain::default_provider().or_else("us-east-1"))
-            .retry_config(RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF))
+            .retry_config(
+                RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF),
+            )
             .load()
             .await;
-        let custom_endpoint = shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+        let custom_endpoint =
+            shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
         let config = aws_sdk_s3::config::Builder::from(&shared)
             // Other services seldom have a host name for each bucket.
             .force_path_style(custom_endpoint)
@@ -69,7 +72,8 @@ impl Bucket {
         let timeouts = TimeoutConfig::builder().read_timeout(STALL_LIMIT).build();
         let request = self.client.get_object().bucket(&self.location.bucket).key(self.location.key(path));
         let request = request.range(range_header(range)).customize();
-        let reply = request.config_override(aws_sdk_s3::Config::builder().timeout_config(timeouts)).send().await;
+        let reply =
+            request.config_override(aws_sdk_s3::Config::builder().timeout_config(timeouts)).send().await;
         let GetObjectOutput { body, content_range, content_length, .. } =
             reply.map_err(|error| self.explain(error, path, "s3:GetObject"))?;
         let chunks = stream::unfold(body, |mut body| async move {
@@ -107,7 +111,8 @@ impl Bucket {
     async fn put_in_parts(&self, entry: &Entry, file: &Path, progress: &ProgressBar) -> Result<()> {
         let (bucket, key) = (&self.location.bucket, &self.location.key(&entry.path));
         let created = self.client.create_multipart_upload().bucket(bucket).key(key).send().await;
-        let id = &created.map_err(|error| self.explain_upload(error, &entry.path))?.upload_id.unwrap_or_default();
+        let id =
+            &created.map_err(|error| self.explain_upload(error, &entry.path))?.upload_id.unwrap_or_default();
         let put_part = |(number, start): (i32, u64)| async move {
             let range = start..entry.size.min(start + UPLOAD_PART_BYTES);
             let bytes = read_part(file.into(), range.clone()).await?;
@@ -119,10 +124,15 @@ impl Bucket {
         };
         let outcome = async {
             let starts = (1..).zip((0..entry.size).step_by(UPLOAD_PART_BYTES as usize));
-            let parts = stream::iter(starts).map(put_part).buffered(UPLOAD_PARTS_AT_ONCE).try_collect().await?;
+            let parts =
+                stream::iter(starts).map(put_part).buffered(UPLOAD_PARTS_AT_ONCE).try_collect().await?;
             let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
             let request = self.client.complete_multipart_upload().bucket(bucket).key(key).upload_id(id);
-            request.multipart_upload(parts).send().await.map_err(|error| self.explain_upload(error, &entry.path))
+            request
+                .multipart_upload(parts)
+                .send()
+                .await
+                .map_err(|error| self.explain_upload(error, &entry.path))
         };
         if let Err(error) = outcome.await {
             // S3 bills for the parts of an unfinished upload.
@@ -160,9 +170,10 @@ impl Bucket {
                 file,
                 problem: "the bucket is in another region; set AWS_REGION to the bucket's".into(),
             },
-            ("InvalidRange", _) => {
-                StoreError::Transfer { file, problem: "the object is empty or cut short; upload it again".into() }
-            }
+            ("InvalidRange", _) => StoreError::Transfer {
+                file,
+                problem: "the object is empty or cut short; upload it again".into(),
+            },
             _ => StoreError::Transfer {
                 file,
                 problem: format!("{}; check the AWS credentials, region and endpoint", with_causes(error)),
@@ -177,7 +188,9 @@ impl<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static> S3Erro
 async fn read_part(file: PathBuf, range: Range<u64>) -> Result<Vec<u8>> {
     super::blocking(move || {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        std::fs::File::open(&file).and_then(|file| file.read_exact_at(&mut bytes, range.start)).reading(&file)?;
+        std::fs::File::open(&file)
+            .and_then(|file| file.read_exact_at(&mut bytes, range.start))
+            .reading(&file)?;
         Ok(bytes)
     })
     .await

@@ -138,7 +138,9 @@ mod tests {
     fn the_defaults_are_pinned() {
         let default = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
         assert_eq!(Source::default().to_string(), default);
-        assert!(Source::default_embedding().to_string().starts_with("sentence-transformers/all-MiniLM-L6-v2@"));
+        assert!(
+            Source::default_embedding().to_string().starts_with("sentence-transformers/all-MiniLM-L6-v2@")
+        );
     }
 
     #[test]
@@ -153,7 +155,9 @@ mod tests {
 
     #[test]
     fn a_mistyped_path_is_not_taken_for_a_hub_id() {
-        for text in ["", "nowhere", "./nowhere", "../nowhere", "/no/where", "a/b/c", "manifests/typo.json", "a/b@"] {
+        for text in
+            ["", "nowhere", "./nowhere", "../nowhere", "/no/where", "a/b/c", "manifests/typo.json", "a/b@"]
+        {
             assert!(matches!(text.parse::<Source>(), Err(StoreError::UnknownSource(_))), "{text}");
         }
         assert!(matches!("s3:///prefix".parse::<Source>(), Err(StoreError::NotS3(_))));

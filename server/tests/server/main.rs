@@ -9,6 +9,7 @@ mod overload;
 mod refusals;
 mod responses;
 mod status;
+mod store;
 mod structured;
 mod support;
 mod thinking;

@@ -195,7 +195,11 @@ async fn a_read_only_cache_gives_what_it_has_and_says_why_it_cannot_take_more() 
         if is_root {
             command.uid(NOBODY);
         }
-        command.args(["pack", "--model", HUB_ID, "--precision", precision, "--out", precision]).output().await.unwrap()
+        command
+            .args(["pack", "--model", HUB_ID, "--precision", precision, "--out", precision])
+            .output()
+            .await
+            .unwrap()
     };
     let (cached, uncached) = (pack("q8").await, pack("f32").await);
     run("/bin/chmod", &["-R", "u+w", "."]).await;

@@ -48,8 +48,13 @@ impl Origin {
     pub async fn start(folder: PathBuf) -> Arc<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let origin =
-            Arc::new(Self { url, stalled: Notify::new(), folder, faults: Mutex::default(), requests: Mutex::default() });
+        let origin = Arc::new(Self {
+            url,
+            stalled: Notify::new(),
+            folder,
+            faults: Mutex::default(),
+            requests: Mutex::default(),
+        });
         let routes = Router::new()
             .route(&format!("/api/models/{HUB_ID}/revision/main"), get(async || Json(json!({"sha": COMMIT}))))
             .route(&format!("/api/models/{HUB_ID}/tree/{COMMIT}"), get(tree))
@@ -69,7 +74,11 @@ impl Origin {
     /// The headers of each request so far whose path ends so.
     pub fn requests(&self, ending: &str) -> Vec<HeaderMap> {
         let requests = self.requests.lock().unwrap();
-        requests.iter().filter(|(path, _)| path.ends_with(ending)).map(|(_, headers)| headers.clone()).collect()
+        requests
+            .iter()
+            .filter(|(path, _)| path.ends_with(ending))
+            .map(|(_, headers)| headers.clone())
+            .collect()
     }
 }
 
@@ -88,7 +97,9 @@ async fn tree(State(origin): State<Arc<Origin>>) -> Json<Vec<Value>> {
 }
 
 async fn file(State(origin): State<Arc<Origin>>, Path(path): Path<String>, headers: HeaderMap) -> Response {
-    let Ok(mut bytes) = fs::read(origin.folder.join(&path)) else { return StatusCode::NOT_FOUND.into_response() };
+    let Ok(mut bytes) = fs::read(origin.folder.join(&path)) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
     let fault = (path == WEIGHTS).then(|| origin.faults.lock().unwrap().pop()).flatten();
     match fault {
         Some(Fault::Status(status)) => return StatusCode::from_u16(status).unwrap().into_response(),
@@ -100,8 +111,10 @@ async fn file(State(origin): State<Arc<Origin>>, Path(path): Path<String>, heade
     let honours_range = !matches!(fault, Some(Fault::IgnoreRange | Fault::IgnoreRangeAndReset));
     if let Some(range) = headers.get(header::RANGE).filter(|_| honours_range) {
         let (first, last) = range.to_str().unwrap().trim_start_matches("bytes=").split_once('-').unwrap();
-        let (first, last) = (first.parse::<usize>().unwrap(), last.parse::<usize>().unwrap().min(bytes.len() - 1));
-        reply = reply.status(206).header(header::CONTENT_RANGE, format!("bytes {first}-{last}/{}", bytes.len()));
+        let (first, last) =
+            (first.parse::<usize>().unwrap(), last.parse::<usize>().unwrap().min(bytes.len() - 1));
+        reply =
+            reply.status(206).header(header::CONTENT_RANGE, format!("bytes {first}-{last}/{}", bytes.len()));
         bytes = bytes.slice(first..=last);
     }
     reply.header(header::CONTENT_LENGTH, bytes.len()).body(body(origin, bytes, fault)).unwrap()

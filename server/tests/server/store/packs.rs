@@ -92,7 +92,8 @@ async fn warm_prompts_skip_prefill_and_change_no_output() {
         request["messages"].as_array_mut().unwrap().insert(0, json!({"role": "system", "content": prompt}));
         let (warm, plain) = (warm.post(CHAT, request.clone()).await, plain.post(CHAT, request).await);
         assert_eq!(warm["choices"], plain["choices"]);
-        let cached = |reply: &serde_json::Value| reply["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64();
+        let cached =
+            |reply: &serde_json::Value| reply["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64();
         assert!(cached(&warm) >= Some(prompt.len() as u64) && cached(&plain) < Some(32), "{warm}");
     }
     scene.succeeds("pack --model model --out warm").await;

@@ -20,7 +20,12 @@ async fn event(scene: &Scene) -> Value {
 
 async fn send(server: &Server, event: &Value, headers: &[(&str, &str)]) -> (u16, Value) {
     let request = server.client.post(server.url("/events")).json(event);
-    let reply = headers.iter().fold(request, |request, &(name, value)| request.header(name, value)).send().await.unwrap();
+    let reply = headers
+        .iter()
+        .fold(request, |request, &(name, value)| request.header(name, value))
+        .send()
+        .await
+        .unwrap();
     (reply.status().as_u16(), reply.json().await.unwrap())
 }
 

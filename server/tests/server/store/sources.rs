@@ -106,9 +106,16 @@ async fn a_prefix_that_was_pushed_again_is_fetched_again() {
 async fn a_manifest_cannot_write_outside_its_folder() {
     let scene = Scene::new().await;
     let files = [json!({"path": "../../../escaped", "size": 0, "sha256": "0".repeat(64)})];
-    tiny::write_json(&scene.path("model"), "manifest.json", json!({"model": HUB_ID, "revision": COMMIT, "files": files}));
+    tiny::write_json(
+        &scene.path("model"),
+        "manifest.json",
+        json!({"model": HUB_ID, "revision": COMMIT, "files": files}),
+    );
     for source in ["model/manifest.json", "model", S3_URL] {
-        assert_says(&scene.fails(&format!("pack --model {source} --out out")).await, &["escaped", "stay inside"]);
+        assert_says(
+            &scene.fails(&format!("pack --model {source} --out out")).await,
+            &["escaped", "stay inside"],
+        );
     }
     assert!(!scene.path("escaped").exists());
 }

@@ -24,7 +24,8 @@ pub fn write(folder: &Path, seed: u64) {
 
 pub fn write_sharded(folder: &Path, seed: u64) {
     write_all_but_weights(folder);
-    let (first, second): (HashMap<_, _>, _) = tensors(seed).into_iter().partition(|(name, _)| name.contains("mlp"));
+    let (first, second): (HashMap<_, _>, _) =
+        tensors(seed).into_iter().partition(|(name, _)| name.contains("mlp"));
     let mut index = Map::new();
     for (number, shard) in [(1, first), (2, second)] {
         let file = format!("model-0000{number}-of-00002.safetensors");
@@ -50,8 +51,10 @@ pub fn write_json(folder: &Path, name: &str, value: Value) {
 fn write_all_but_weights(folder: &Path) {
     let mut alphabet: Vec<char> = ByteLevel::alphabet().into_iter().collect();
     alphabet.sort();
-    let vocab: Map<_, _> = alphabet.iter().zip(0..).map(|(letter, id)| (letter.to_string(), json!(id))).collect();
-    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
+    let vocab: Map<_, _> =
+        alphabet.iter().zip(0..).map(|(letter, id)| (letter.to_string(), json!(id))).collect();
+    let bytes =
+        json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
     let end = json!({
         "id": 256, "content": "<|end|>", "special": true,
         "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
@@ -70,9 +73,11 @@ fn write_all_but_weights(folder: &Path) {
 }
 
 fn tensors(seed: u64) -> HashMap<String, Tensor> {
-    let mut shapes = vec![("embed_tokens".to_owned(), vec![VOCAB, HIDDEN]), ("norm".to_owned(), vec![HIDDEN])];
+    let mut shapes =
+        vec![("embed_tokens".to_owned(), vec![VOCAB, HIDDEN]), ("norm".to_owned(), vec![HIDDEN])];
     for layer in 0..LAYERS {
-        let mut add = |name: &str, shape: &[usize]| shapes.push((format!("layers.{layer}.{name}"), shape.to_vec()));
+        let mut add =
+            |name: &str, shape: &[usize]| shapes.push((format!("layers.{layer}.{name}"), shape.to_vec()));
         for name in ["q", "k", "v", "o"] {
             add(&format!("self_attn.{name}_proj"), &[HIDDEN, HIDDEN]);
         }
@@ -86,7 +91,8 @@ fn tensors(seed: u64) -> HashMap<String, Tensor> {
     let tensor = |(name, shape): (String, Vec<usize>)| {
         let mut bytes = vec![0u8; shape.iter().product()];
         rng.fill(&mut bytes[..]);
-        let values = Tensor::from_vec(bytes, shape, &Device::Cpu).unwrap().to_dtype(candle_core::DType::F32).unwrap();
+        let values =
+            Tensor::from_vec(bytes, shape, &Device::Cpu).unwrap().to_dtype(candle_core::DType::F32).unwrap();
         (format!("model.{name}.weight"), values.affine(1.0 / 512.0, -0.25).unwrap())
     };
     shapes.into_iter().map(tensor).collect()
