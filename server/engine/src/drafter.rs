@@ -85,3 +85,40 @@ impl Drafter {
         (accepted, self.copied.len() - accepted)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(prompt: &[u32], prediction: &[u32], output: &[u32]) -> Drafter {
+        let mut drafter = Drafter::new(prompt, prediction);
+        output.iter().for_each(|&token| drafter.record(token));
+        drafter
+    }
+
+    #[test]
+    fn drafts_grow_with_the_match() {
+        let prompt: Vec<u32> = (1..20).collect();
+        assert_eq!(after(&prompt, &[], &[4, 5]).draft(9), [0; 0]);
+        assert_eq!(after(&prompt, &[], &[4, 5, 6]).draft(9), [7, 8]);
+        assert_eq!(after(&prompt, &[], &[2, 3, 4, 5, 6]).draft(3), [7, 8, 9]);
+        assert_eq!(after(&[9], &[], &[1, 2, 1, 2, 1, 2, 1]).draft(9), [2, 1, 2, 1]);
+    }
+
+    #[test]
+    fn a_miss_raises_the_bar() {
+        let mut drafter = after(&[1, 2, 3, 4, 5, 6, 7], &[], &[1, 2, 3]);
+        drafter.learn(0);
+        assert_eq!(drafter.draft(9), [0; 0]);
+        drafter.record(4);
+        assert_eq!(drafter.draft(9), [5, 6, 7]);
+    }
+
+    #[test]
+    fn a_prediction_is_followed_past_an_edit() {
+        let prediction = [1, 2, 3, 4, 5, 6, 7, 8, 9];
+        assert_eq!(after(&[0], &prediction, &[]).draft(9), [1, 2]);
+        let drafter = after(&[5, 6, 7, 0], &prediction, &[1, 2, 3, 40, 5, 6, 7]);
+        assert_eq!((drafter.draft(9), drafter.prediction_usage()), (vec![8, 9], (6, 3)));
+    }
+}

@@ -13,7 +13,7 @@ use std::{
 };
 
 use tealight_kernels::{Cpu, InstructionSet, KvCache, PAGE_TOKENS};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::{
     Event, Model, ModelConfig, PackError, Request, SubmitError,
@@ -165,13 +165,7 @@ impl Engine {
         requests.iter().try_for_each(|request| self.check(request))?;
         let enter = |in_flight| Some(in_flight + requests.len()).filter(|&total| total <= self.max_queue);
         self.shared.in_flight.fetch_update(SeqCst, SeqCst, enter).map_err(|_| SubmitError::QueueFull)?;
-        let (entries, events) = requests
-            .into_iter()
-            .map(|request| {
-                let (sender, receiver) = unbounded_channel();
-                (Job::entry(request, sender), receiver)
-            })
-            .unzip();
+        let (entries, events) = requests.into_iter().map(Job::entry).unzip();
         self.inbox.send(entries).expect("the engine's thread outlives its handle");
         Ok(events)
     }
@@ -214,4 +208,33 @@ fn context_limit(
         });
     }
     Ok(tokens)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::GenerationError;
+
+    fn last_event(mut events: Events) -> Option<Event> {
+        std::iter::from_fn(|| events.blocking_recv()).last()
+    }
+
+    #[test]
+    fn a_panic_fails_the_requests_in_its_step_and_no_others() {
+        let model =
+            Model::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/packs/v1/q8.pack").as_ref()).unwrap();
+        let engine = Engine::start(model, EngineOptions::default()).unwrap();
+        // `submit` would refuse this token. The first prompt fills the step, so the second sits it out.
+        let (entries, mut events): (Vec<_>, Vec<_>) = [vec![u32::MAX; 500], vec![1; 20]]
+            .map(|prompt| Job::entry(Request { prompt, max_tokens: 2, ..Request::default() }))
+            .into_iter()
+            .unzip();
+        engine.shared.in_flight.store(2, SeqCst);
+        engine.inbox.send(entries).unwrap();
+
+        let failure = GenerationError::Step(format!("there is no output {}", u32::MAX));
+        assert_eq!(last_event(events.remove(0)), Some(Event::Failed(failure)));
+        assert!(matches!(last_event(events.remove(0)), Some(Event::Finished(_))));
+        assert_eq!(engine.stats().kv_pages_used, 0);
+    }
 }

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use tealight_kernels::InstructionSet;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::{
-    Event, Finish, FinishReason, GenerationError, Grammar, Prefill, Request, Scores,
+    Event, Events, Finish, FinishReason, GenerationError, Grammar, Prefill, Request, Scores,
     drafter::Drafter,
     sampler::Sampler,
     scheduler::{Entry, Sequence},
@@ -38,7 +38,8 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn entry(request: Request, events: UnboundedSender<Event>) -> Entry<Self> {
+    pub fn entry(request: Request) -> (Entry<Self>, Events) {
+        let (events, receiver) = unbounded_channel();
         let prompt_len = request.prompt.len();
         let job = Self {
             events,
@@ -60,7 +61,8 @@ impl Job {
         };
         let next_scored =
             request.score_prompt.map(|scoring| scoring.from.max(1)).filter(|&from| from < prompt_len);
-        Entry { sequence: Sequence::new(request.prompt, request.cache_salt.as_deref(), next_scored), job }
+        let sequence = Sequence::new(request.prompt, request.cache_salt.as_deref(), next_scored);
+        (Entry { sequence, job }, receiver)
     }
 
     pub fn start(&mut self, now: Instant) {

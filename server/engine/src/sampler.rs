@@ -144,3 +144,70 @@ fn pick(weights: &[f32], fraction: f64) -> Option<(usize, f64)> {
     }
     picked
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Far apart, so that the draw crosses blocks.
+    const TOKENS: [usize; 4] = [700, 3, 256, 999];
+    const CHANCES: [f32; 4] = [0.5, 0.3, 0.15, 0.05];
+
+    #[track_caller]
+    fn assert_draws(sampling: Sampling, weights: [f32; 4]) {
+        let (sampler, mut logits, mut counts) =
+            (Sampler::new(sampling, &[]), [f32::NEG_INFINITY; 1000], [0.0; 1000]);
+        TOKENS.iter().zip(CHANCES).for_each(|(&token, chance)| logits[token] = chance.ln());
+        for position in 0..4000 {
+            counts
+                [sampler.draw(InstructionSet::fastest(), &mut logits.clone(), position).unwrap() as usize] +=
+                1.0;
+        }
+        assert_eq!(TOKENS.iter().map(|&token| counts[token]).sum::<f32>(), 4000.0);
+        for (token, weight) in TOKENS.into_iter().zip(weights) {
+            let (found, expected) = (counts[token] / 4000.0, weight / weights.iter().sum::<f32>());
+            assert!((found - expected).abs() <= 0.06 * expected.sqrt(), "{token}: {found}, not {expected}");
+        }
+    }
+
+    #[test]
+    fn draws_follow_the_distribution() {
+        let plain = Sampling::default;
+        assert_draws(plain(), CHANCES);
+        assert_draws(Sampling { temperature: 0.5, ..plain() }, CHANCES.map(|chance| chance * chance));
+        assert_draws(Sampling { temperature: 1e-30, ..plain() }, [1.0, 0.0, 0.0, 0.0]);
+        assert_draws(Sampling { top_k: 2, ..plain() }, [0.5, 0.3, 0.0, 0.0]);
+        assert_draws(Sampling { top_k: 500, ..plain() }, CHANCES);
+        assert_draws(Sampling { top_p: 0.9, ..plain() }, [0.5, 0.3, 0.15, 0.0]);
+        assert_draws(Sampling { top_p: 0.0, ..plain() }, [1.0, 0.0, 0.0, 0.0]);
+        assert_draws(Sampling { top_k: 2, top_p: 0.6, ..plain() }, [1.0, 0.0, 0.0, 0.0]);
+        assert_draws(Sampling { min_p: 0.2, ..plain() }, [0.5, 0.3, 0.15, 0.0]);
+        assert_draws(Sampling { min_p: 0.5, top_k: 3, ..plain() }, [0.5, 0.3, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn penalties_count_what_they_should() {
+        let sampling = Sampling {
+            presence_penalty: 0.5,
+            frequency_penalty: 0.25,
+            repetition_penalty: 2.0,
+            logit_bias: vec![(3, -1.0)],
+            ..Sampling::default()
+        };
+        let (mut sampler, mut logits) = (Sampler::new(sampling, &[0, 1]), [4.0, -4.0, 4.0, 4.0]);
+        sampler.record(2);
+        sampler.record(2);
+        sampler.adjust(&mut logits);
+        assert_eq!(logits, [2.0, -8.0, 1.0, 3.0]);
+    }
+
+    #[test]
+    fn a_row_with_nothing_allowed_is_an_error() {
+        let drawn = Sampler::new(Sampling::default(), &[]).draw(
+            InstructionSet::fastest(),
+            &mut [f32::NEG_INFINITY; 9],
+            0,
+        );
+        assert_eq!(drawn, Err(GenerationError::NoTokenAllowed));
+    }
+}

@@ -197,3 +197,6 @@ impl<T> Scheduler<T> {
         removed.into_iter().map(|entry| entry.job).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,7 @@
+//! The engine through its public API, on tiny random models, so that emulators can run it too.
+
+mod oracle;
+mod packs;
+mod requests;
+mod same_bits;
+mod support;

@@ -1,0 +1,108 @@
+//! An answer does not depend on how it was computed.
+
+use tealight_engine::*;
+
+use crate::support::*;
+
+fn requests() -> Vec<Request> {
+    let shapes = [(1, 40), (15, 20), (16, 1), (17, 33), (130, 30), (260, 5), (47, 0)];
+    let requests = shapes.iter().zip(0..).map(|(&(prompt_len, max_tokens), seed)| Request {
+        sampling: Sampling { seed, temperature: (seed % 3) as f32 / 2.0, ..Sampling::default() },
+        score_prompt: (seed % 2 == 0).then_some(PromptScoring { from: prompt_len / 2, top_logprobs: 1 }),
+        ..request(tokens(seed, prompt_len), max_tokens)
+    });
+    requests.collect()
+}
+
+/// One at a time, on one thread, with no cache and no guesses.
+fn plain_answers(precision: Precision, requests: &[Request]) -> Vec<Answer> {
+    let options = EngineOptions { threads: 1, speculate: false, ..EngineOptions::default() };
+    requests.iter().map(|request| answer(&engine(precision, options.clone()), request.clone())).collect()
+}
+
+#[track_caller]
+fn assert_same(found: &[Answer], expected: &[Answer]) {
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert_eq!((found.content(), &found.end), (expected.content(), &expected.end));
+    }
+}
+
+#[test]
+fn in_a_batch_on_any_threads_and_instructions() {
+    for precision in PRECISIONS {
+        let expected = plain_answers(precision, &requests());
+        for (instruction_set, threads) in InstructionSet::available().zip([3, 2, 4]) {
+            let engine =
+                engine(precision, EngineOptions { threads, instruction_set, ..EngineOptions::default() });
+            assert_same(&answer_all(&engine, requests()), &expected);
+        }
+    }
+}
+
+#[test]
+fn from_the_prefix_cache() {
+    let engine = engine(Precision::Q8, EngineOptions::default());
+    let (first, second) = (answer_all(&engine, requests()), answer_all(&engine, requests()));
+    assert_same(&second, &first);
+    let cached: Vec<usize> = second.iter().map(|answer| answer.cached_tokens).collect();
+    assert_eq!(cached, [0, 0, 0, 16, 64, 256, 16]);
+}
+
+#[test]
+fn as_a_prompt_and_as_generated_tokens() {
+    let engine = engine(Precision::Q8, EngineOptions::default());
+    let generated = answer(&engine, request(tokens(1, 20), 150));
+    let rescored = logprobs(&engine, &[tokens(1, 20), generated.tokens].concat());
+    assert!(generated.scores.iter().map(|scores| scores.logprob).eq(rescored[19..].iter().copied()));
+}
+
+#[test]
+fn after_being_pre_empted() {
+    let requests: Vec<Request> = (0..6).map(|seed| request(tokens(seed, 10), 90)).collect();
+    let engine = engine(Precision::Q8, with_budget(192));
+    assert_same(&answer_all(&engine, requests.clone()), &plain_answers(Precision::Q8, &requests));
+    assert!(engine.stats().preemptions > 0);
+    assert_eq!(engine.stats().kv_pages_used, 0);
+}
+
+#[test]
+fn with_a_prediction_that_is_partly_right() {
+    for temperature in [0.0, 1.0] {
+        let plain = Request {
+            sampling: Sampling { temperature, ..Sampling::default() },
+            ..request(tokens(1, 9), 120)
+        };
+        let expected = &plain_answers(Precision::Q8, std::slice::from_ref(&plain))[0];
+        let mut prediction = expected.tokens.clone();
+        prediction.splice(40..43, tokens(2, 7));
+        prediction[90] = (prediction[90] + 1) % VOCAB as u32;
+
+        let engine = engine(Precision::Q8, EngineOptions::default());
+        let found = answer(&engine, Request { prediction, ..plain });
+        assert_eq!(found.content(), expected.content());
+        let (stats, finish) = (engine.stats(), found.end.unwrap());
+        assert!(
+            stats.accepted_draft_tokens > 60 && stats.drafted_tokens > stats.accepted_draft_tokens,
+            "{stats:?}"
+        );
+        assert_eq!(finish.accepted_prediction_tokens + finish.rejected_prediction_tokens, 124);
+        assert!(finish.accepted_prediction_tokens > 30, "{finish:?}");
+    }
+}
+
+#[test]
+fn from_prefixes_baked_at_pack_time() {
+    let prefixes = [tokens(1, 200), [tokens(1, 40), tokens(2, 30)].concat(), tokens(3, 5)];
+    let mut baked = Vec::new();
+    bake_prefixes(open(&packed(Precision::Q8)).unwrap(), &prefixes, 2, &mut baked).unwrap();
+    let requests = prefixes.map(|prefix| request([prefix, tokens(4, 3)].concat(), 8));
+    let found = with_file(&baked, |path| {
+        let options = EngineOptions { warm_prefixes: Some(path.into()), ..EngineOptions::default() };
+        let refusal = Engine::start(open(&packed(Precision::Q4)).unwrap(), options.clone()).err().unwrap();
+        assert!(refusal.to_string().contains("another model or precision"), "{refusal}");
+        answer_all(&engine(Precision::Q8, options), requests.to_vec())
+    });
+    assert_same(&found, &plain_answers(Precision::Q8, &requests));
+    assert_eq!(found.iter().map(|answer| answer.cached_tokens).collect::<Vec<_>>(), [192, 64, 0]);
+}

@@ -1,0 +1,159 @@
+//! Tiny seeded models, and a reader of events.
+
+use std::{collections::HashMap, ops::Range, path::Path};
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::json;
+use tealight_engine::*;
+
+pub const VOCAB: usize = 101;
+pub const PRECISIONS: [Precision; 3] = [Precision::Q8, Precision::Q4, Precision::F32];
+
+pub fn config_json() -> String {
+    json!({
+        "model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": VOCAB, "hidden_size": 40,
+        "intermediate_size": 70, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "max_position_embeddings": 512, "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "tie_word_embeddings": true,
+    })
+    .to_string()
+}
+
+pub fn config() -> ModelConfig {
+    ModelConfig::from_json(&config_json()).unwrap()
+}
+
+/// Each tensor's shape and values.
+pub struct Tensors(pub HashMap<String, (Vec<usize>, Vec<f32>)>);
+
+impl Tensors {
+    /// The weights for [`config`]. The committed packs were made from them, so they cannot change.
+    pub fn tiny() -> Self {
+        let layer: [(&str, &[usize]); 9] = [
+            ("input_layernorm", &[40]),
+            ("self_attn.q_proj", &[40, 40]),
+            ("self_attn.k_proj", &[20, 40]),
+            ("self_attn.v_proj", &[20, 40]),
+            ("self_attn.o_proj", &[40, 40]),
+            ("post_attention_layernorm", &[40]),
+            ("mlp.gate_proj", &[70, 40]),
+            ("mlp.up_proj", &[70, 40]),
+            ("mlp.down_proj", &[40, 70]),
+        ];
+        let layers =
+            (0..2).flat_map(|index| layer.map(|(name, shape)| (format!("layers.{index}.{name}"), shape)));
+        let ends: [(String, &[usize]); 2] = [("embed_tokens".into(), &[VOCAB, 40]), ("norm".into(), &[40])];
+        let mut random = ChaCha8Rng::seed_from_u64(7);
+        let tensors = layers.chain(ends).map(|(name, shape)| {
+            let centre = if shape.len() == 1 { 1.0 } else { 0.0 };
+            let values =
+                (0..shape.iter().product()).map(|_| centre + (random.random::<f32>() - 0.5) / 2.0).collect();
+            (format!("model.{name}.weight"), (shape.to_vec(), values))
+        });
+        Self(tensors.collect())
+    }
+}
+
+impl Weights for Tensors {
+    fn shape(&self, name: &str) -> Option<Vec<usize>> {
+        self.0.get(name).map(|(shape, _)| shape.clone())
+    }
+
+    fn rows(&self, name: &str, rows: Range<usize>) -> Result<Vec<f32>, PackError> {
+        let (shape, values) = &self.0[name];
+        let row_len = values.len() / shape[0];
+        Ok(values[rows.start * row_len..rows.end * row_len].to_vec())
+    }
+}
+
+pub fn packed(precision: Precision) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pack(&config(), &Tensors::tiny(), precision, &mut bytes).unwrap();
+    bytes
+}
+
+pub fn with_file<T>(bytes: &[u8], read: impl FnOnce(&Path) -> T) -> T {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    read(file.path())
+}
+
+pub fn open(bytes: &[u8]) -> Result<Model, PackError> {
+    with_file(bytes, Model::open)
+}
+
+pub fn engine(precision: Precision, options: EngineOptions) -> Engine {
+    Engine::start(open(&packed(precision)).unwrap(), options).unwrap()
+}
+
+pub fn with_budget(tokens: usize) -> EngineOptions {
+    EngineOptions { kv_budget_bytes: tokens * config().kv_bytes_per_token(), ..EngineOptions::default() }
+}
+
+pub fn tokens(seed: u64, len: usize) -> Vec<u32> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    (0..len).map(|_| random.random::<u32>() % VOCAB as u32).collect()
+}
+
+/// Samples with scores, so that equal answers mean equal logits.
+pub fn request(prompt: Vec<u32>, max_tokens: usize) -> Request {
+    Request { prompt, max_tokens, top_logprobs: Some(2), ..Request::default() }
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub prompt_scores: Vec<Scores>,
+    pub cached_tokens: usize,
+    pub tokens: Vec<u32>,
+    pub scores: Vec<Scores>,
+    pub end: Result<Finish, GenerationError>,
+}
+
+impl Answer {
+    pub fn read(mut events: Events) -> Self {
+        let (mut prompt_scores, mut cached_tokens, mut tokens, mut scores) = (vec![], 0, vec![], vec![]);
+        let end = loop {
+            match events.blocking_recv().expect("the last event is Finished or Failed") {
+                Event::PromptScores(slice) => prompt_scores.extend(slice),
+                Event::Prefilled(prefill) => cached_tokens = prefill.cached_tokens,
+                Event::Token { id, scores: scored } => {
+                    tokens.push(id);
+                    scores.extend(scored);
+                }
+                Event::Finished(finish) => break Ok(finish),
+                Event::Failed(error) => break Err(error),
+            }
+        };
+        Self { prompt_scores, cached_tokens, tokens, scores, end }
+    }
+
+    pub fn reason(&self) -> FinishReason {
+        self.end.as_ref().unwrap().reason
+    }
+
+    /// All that must not depend on how the answer was computed.
+    pub fn content(&self) -> (&[Scores], &[u32], &[Scores]) {
+        (&self.prompt_scores, &self.tokens, &self.scores)
+    }
+}
+
+pub fn answer_all(engine: &Engine, requests: Vec<Request>) -> Vec<Answer> {
+    engine.submit(requests).unwrap().into_iter().map(Answer::read).collect()
+}
+
+pub fn answer(engine: &Engine, request: Request) -> Answer {
+    answer_all(engine, vec![request]).remove(0)
+}
+
+/// The log-probability of each token after the first.
+pub fn logprobs(engine: &Engine, prompt: &[u32]) -> Vec<f32> {
+    let score_prompt = Some(PromptScoring { from: 0, top_logprobs: 0 });
+    let scored = answer(engine, Request { prompt: prompt.to_vec(), score_prompt, ..Request::default() });
+    scored.prompt_scores.iter().map(|scores| scores.logprob).collect()
+}
+
+pub fn mean_error(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    found.iter().zip(expected).map(|(found, expected)| (found - expected).abs()).sum::<f32>()
+        / found.len() as f32
+}
