@@ -6,6 +6,7 @@ use tokio::sync::Semaphore;
 
 use crate::cli::ServeOptions;
 use crate::context::{RequestContext, unix_time};
+use crate::embedding::Embedder;
 use crate::error::ApiError;
 use crate::lambda::Function;
 use crate::limits;
@@ -15,6 +16,7 @@ use crate::telemetry::Telemetry;
 pub struct App {
     pub options: ServeOptions,
     pub model: ModelLoader,
+    pub embedder: Option<Embedder>,
     pub function: Option<Function>,
     pub telemetry: Telemetry,
     /// In seconds since 1970.
@@ -28,6 +30,7 @@ impl App {
     pub fn new(options: ServeOptions) -> Self {
         Self {
             model: ModelLoader::new(options.model.clone().unwrap_or_default(), &options),
+            embedder: Embedder::from_options(&options),
             function: Function::from_env(),
             telemetry: Telemetry::default(),
             started: unix_time(),

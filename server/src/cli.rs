@@ -65,6 +65,9 @@ pub struct ServeOptions {
     #[arg(long, env = "TEALIGHT_SERVED_MODEL_NAME", value_name = "NAME", help_heading = "Model")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub served_model_name: Option<String>,
+    /// A BERT model for /v1/embeddings, such as sentence-transformers/all-MiniLM-L6-v2 [default: none]
+    #[arg(long, env = "TEALIGHT_EMBEDDING_MODEL", value_name = "SOURCE", help_heading = "Model")]
+    pub embedding_model: Option<Source>,
     /// Where downloaded and packed models are kept [default: the user's cache folder]
     #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR", help_heading = "Model")]
     pub cache_dir: Option<PathBuf>,

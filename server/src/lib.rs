@@ -5,6 +5,8 @@ mod app;
 mod cli;
 mod commands;
 mod context;
+mod decision;
+mod embedding;
 mod error;
 mod generation;
 mod http;

@@ -181,8 +181,8 @@ impl Engine {
         }
         let vocab_size = self.config.vocab_size;
         let biased = request.sampling.logit_bias.iter().map(|(token, _)| token);
-        let mut tokens =
-            request.prompt.iter().chain(&request.stop_tokens).chain(&request.prediction).chain(biased);
+        let listed = [&request.prompt, &request.stop_tokens, &request.prediction, &request.candidates];
+        let mut tokens = listed.into_iter().flatten().chain(biased);
         tokens
             .find(|&&id| id as usize >= vocab_size)
             .map_or(Ok(()), |&id| Err(SubmitError::UnknownToken { id, vocab_size }))

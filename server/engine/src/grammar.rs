@@ -1,6 +1,13 @@
 //! A grammar's progress through one answer.
 
-use llguidance::Matcher;
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use llguidance::{CancellationHandle, Matcher, toktrie::SimpleVob};
 
 use crate::request::GenerationError;
 
@@ -15,12 +22,17 @@ impl Clone for Grammar {
 
 impl Grammar {
     pub fn new(matcher: Matcher) -> Self {
-        Self(matcher)
+        Self(matcher.into_cancellable())
+    }
+
+    /// Fails if no token can come next, or if finding out costs too much.
+    pub fn check(&mut self) -> Result<(), GenerationError> {
+        self.allowed().map(drop)
     }
 
     /// Sets the logit of each token that cannot come next to minus infinity.
     pub(crate) fn mask(&mut self, logits: &mut [f32]) -> Result<(), GenerationError> {
-        let allowed = self.0.compute_mask().map_err(|error| GenerationError::Grammar(error.to_string()))?;
+        let allowed = self.allowed()?;
         let words = allowed.as_slice().iter().chain(std::iter::repeat(&0));
         for (logits, word) in logits.chunks_mut(32).zip(words).filter(|(_, word)| **word != u32::MAX) {
             for (bit, logit) in logits.iter_mut().enumerate() {
@@ -31,16 +43,73 @@ impl Grammar {
     }
 
     pub(crate) fn accept(&mut self, token: u32) -> Result<(), GenerationError> {
-        self.0.consume_token(token).map_err(|error| GenerationError::Grammar(error.to_string()))
+        watched(&mut self.0, |matcher| matcher.consume_token(token)).map_err(|error| self.failure(error))
     }
 
     /// The tokens that must come next, whatever the model prefers.
     pub(crate) fn forced_tokens(&mut self) -> Vec<u32> {
-        self.0.compute_ff_tokens()
+        watched(&mut self.0, Matcher::compute_ff_tokens)
     }
 
     /// Whether the answer is complete and nothing may follow. A failure is left for the next mask to report.
     pub(crate) fn is_done(&self) -> bool {
         self.0.is_stopped() && !self.0.is_error()
+    }
+
+    fn allowed(&mut self) -> Result<SimpleVob, GenerationError> {
+        watched(&mut self.0, Matcher::compute_mask).map_err(|error| self.failure(error))
+    }
+
+    fn failure(&self, error: impl ToString) -> GenerationError {
+        let too_slow = self.0.is_cancelled().then(|| "one step of it takes too long".to_owned());
+        GenerationError::Grammar(too_slow.unwrap_or_else(|| error.to_string()))
+    }
+}
+
+/// Ticks are counted, not time, so that a process that was frozen does not blame its grammar.
+const TICK: Duration = Duration::from_millis(100);
+const MAX_TICKS: u32 = 10;
+
+/// llguidance limits the work of a mask, but not the text that a grammar forces, and a short pattern such as
+/// `(a{9999}){9999}` would hold up every stream. A thread cancels such a step, and ends when none are taken.
+struct Watchdog {
+    /// The steps under way, by number, with the ticks that each has seen.
+    steps: BTreeMap<u64, (Option<CancellationHandle>, u32)>,
+    started: u64,
+    awake: bool,
+}
+
+fn watchdog() -> MutexGuard<'static, Watchdog> {
+    static WATCHDOG: Mutex<Watchdog> =
+        Mutex::new(Watchdog { steps: BTreeMap::new(), started: 0, awake: false });
+    WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn watched<T>(matcher: &mut Matcher, step: impl FnOnce(&mut Matcher) -> T) -> T {
+    let mut dog = watchdog();
+    dog.started += 1;
+    let number = dog.started;
+    dog.steps.insert(number, (matcher.cancellation_handle(), 0));
+    dog.awake = dog.awake || thread::Builder::new().name("grammar-watch".into()).spawn(keep_watch).is_ok();
+    drop(dog);
+    let result = step(matcher);
+    watchdog().steps.remove(&number);
+    result
+}
+
+fn keep_watch() {
+    let mut seen = 0;
+    loop {
+        thread::sleep(TICK);
+        let mut dog = watchdog();
+        if dog.steps.is_empty() && dog.started == seen {
+            dog.awake = false;
+            return;
+        }
+        seen = dog.started;
+        for (handle, ticks) in dog.steps.values_mut() {
+            *ticks += 1;
+            handle.iter().filter(|_| *ticks >= MAX_TICKS).for_each(CancellationHandle::cancel);
+        }
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct Job {
     min_tokens: usize,
     stop_tokens: Vec<u32>,
     top_logprobs: Option<usize>,
+    candidates: Vec<u32>,
     prompt_top_logprobs: usize,
     deadline: Option<Instant>,
     grammar: Option<Grammar>,
@@ -48,6 +49,7 @@ impl Job {
             min_tokens: request.min_tokens,
             stop_tokens: request.stop_tokens,
             top_logprobs: request.top_logprobs,
+            candidates: request.candidates,
             prompt_top_logprobs: request.score_prompt.map_or(0, |scoring| scoring.top_logprobs),
             deadline: request.deadline,
             grammar: request.grammar,
@@ -135,7 +137,7 @@ impl Job {
                 return self.fail(GenerationError::NotANumber);
             }
             if next < sequence.tokens.len() {
-                prompt_scores.push(score(set, logits, sequence.tokens[next], self.prompt_top_logprobs));
+                prompt_scores.push(score(set, logits, sequence.tokens[next], self.prompt_top_logprobs, &[]));
                 sequence.next_scored = Some(next + 1).filter(|&next| next < self.prompt_len);
                 continue;
             }
@@ -199,7 +201,7 @@ impl Job {
         sequence.tokens.push(id);
         self.sampler.record(id);
         self.drafter.record(id);
-        let scores = self.top_logprobs.map(|alternatives| score(set, &self.raw_logits, id, alternatives));
+        let scores = self.top_logprobs.map(|top| score(set, &self.raw_logits, id, top, &self.candidates));
         self.send(Event::Token { id, scores });
 
         let mut stopped = self.stop_tokens.contains(&id);

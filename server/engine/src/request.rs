@@ -17,6 +17,8 @@ pub struct Request {
     pub sampling: Sampling,
     /// Scores each generated token, with this many alternatives.
     pub top_logprobs: Option<usize>,
+    /// If there are any, a generated token's alternatives are exactly these, in this order.
+    pub candidates: Vec<u32>,
     pub score_prompt: Option<PromptScoring>,
     /// Requests share cached prefixes only when their salts are equal.
     pub cache_salt: Option<String>,

@@ -4,7 +4,14 @@ use tealight_kernels::InstructionSet;
 
 use crate::Scores;
 
-pub(crate) fn score(set: InstructionSet, logits: &[f32], token: u32, alternatives: usize) -> Scores {
+/// The alternatives are `candidates`, or if there are none, the `top` likeliest tokens.
+pub(crate) fn score(
+    set: InstructionSet,
+    logits: &[f32],
+    token: u32,
+    top: usize,
+    candidates: &[u32],
+) -> Scores {
     let peak = set.peak(logits);
     let mut buffer = [0.0; 1024];
     let sums = logits.chunks(buffer.len()).map(|logits| {
@@ -15,7 +22,11 @@ pub(crate) fn score(set: InstructionSet, logits: &[f32], token: u32, alternative
     });
     let log_total = sums.sum::<f64>().ln() as f32;
     let logprob = |logit: f32| logit - peak - log_total;
-    let top = best(logits, alternatives).into_iter().map(|(token, logit)| (token, logprob(logit))).collect();
+    let alternatives = match candidates {
+        [] => best(logits, top),
+        _ => candidates.iter().map(|&token| (token, logits[token as usize])).collect(),
+    };
+    let top = alternatives.into_iter().map(|(token, logit)| (token, logprob(logit))).collect();
     Scores { logprob: logprob(logits[token as usize]), top }
 }
 

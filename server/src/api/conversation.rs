@@ -44,6 +44,8 @@ pub struct ContentPart {
     r#type: String,
     text: Option<String>,
     refusal: Option<String>,
+    /// For `input_json`, which the model reads as JSON text.
+    data: Option<Value>,
 }
 
 impl Content {
@@ -59,6 +61,10 @@ impl Content {
                 "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" | "refusal" => {
                     part.text.or(part.refusal).ok_or_else(|| missing_field(&format!("{}.text", param())))
                 }
+                "input_json" => part
+                    .data
+                    .map(|data| data.to_string())
+                    .ok_or_else(|| missing_field(&format!("{}.data", param()))),
                 other => Err(ApiError::invalid(
                     param(),
                     format!("Content of type `{other}` is not supported: this server reads only text."),
@@ -90,6 +96,7 @@ struct Function {
     description: Option<String>,
     /// A JSON schema.
     parameters: Option<Value>,
+    strict: Option<bool>,
 }
 
 impl Tool {
@@ -98,14 +105,17 @@ impl Tool {
             let message = format!("Tools of type `{other}` are not supported: use `function`.");
             return Err(ApiError::invalid(param, message));
         }
-        let Function { name, description, parameters } = match (self.function, self.name) {
+        let Function { name, description, parameters, strict } = match (self.function, self.name) {
             (Some(function), _) => function,
-            (None, Some(name)) => {
-                Function { name, description: self.description, parameters: self.parameters }
-            }
+            (None, Some(name)) => Function {
+                name,
+                description: self.description,
+                parameters: self.parameters,
+                strict: self.strict,
+            },
             (None, None) => return Err(ApiError::invalid(param, format!("`{param}` names no function."))),
         };
-        Ok(prompt::Tool { name, description, parameters })
+        Ok(prompt::Tool { name, description, parameters, strict: strict == Some(true) })
     }
 }
 
@@ -115,7 +125,7 @@ pub enum ToolChoice {
     Mode(Mode),
     NestedAllowed { allowed_tools: AllowedTools },
     Allowed(AllowedTools),
-    Named(Tool),
+    Named(Box<Tool>),
 }
 
 #[derive(Clone, Copy, Deserialize, Serialize, ToSchema)]

@@ -3,10 +3,13 @@
 mod chat;
 mod completions;
 mod conversation;
+mod decisions;
+mod embeddings;
 pub mod extract;
 mod format;
 mod logprobs;
 mod openapi;
+mod page;
 mod parameters;
 mod reply;
 mod responses;
@@ -25,7 +28,7 @@ use crate::error::{ApiError, ErrorKind};
 
 /// The routes that need no API key.
 pub fn open_routes() -> Router<Arc<App>> {
-    Router::new().route("/health", get(status::health))
+    Router::new().route("/", get(page::chat_page)).route("/health", get(status::health))
 }
 
 pub fn keyed_routes() -> Router<Arc<App>> {
@@ -33,6 +36,8 @@ pub fn keyed_routes() -> Router<Arc<App>> {
         .route("/v1/chat/completions", post(chat::create))
         .route("/v1/completions", post(completions::create))
         .route("/v1/responses", post(responses::create))
+        .route("/v1/decisions", post(decisions::create))
+        .route("/v1/embeddings", post(embeddings::create))
         .route("/v1/models", get(status::list_models))
         .route("/v1/models/{*id}", get(status::get_model))
         .route("/tokenize", post(tokenize::tokenize))

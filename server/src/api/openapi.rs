@@ -6,7 +6,7 @@ use utoipa::openapi::{AllOfBuilder, Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::parameters::Parameters;
-use super::{chat, completions, responses, status, tokenize};
+use super::{chat, completions, decisions, embeddings, page, responses, status, tokenize};
 use crate::error::ErrorEnvelope;
 
 #[derive(OpenApi)]
@@ -16,6 +16,9 @@ use crate::error::ErrorEnvelope;
         chat::create,
         completions::create,
         responses::create,
+        decisions::create,
+        embeddings::create,
+        page::chat_page,
         status::list_models,
         status::get_model,
         status::health,

@@ -55,20 +55,27 @@ pub struct ModelCard {
     max_model_len: Option<usize>,
 }
 
-async fn card(app: &App) -> Result<ModelCard, ApiError> {
-    Ok(ModelCard {
-        id: app.model.name().await?.to_owned(),
+/// The language model, and then the embedding model if there is one.
+async fn cards(app: &App) -> Result<Vec<ModelCard>, ApiError> {
+    let card = |id: &str, max_model_len| ModelCard {
+        id: id.to_owned(),
         object: "model",
         created: app.started,
         owned_by: "tealight",
-        max_model_len: app.model.ready().map(|model| model.engine.max_model_len()),
-    })
+        max_model_len,
+    };
+    let mut cards =
+        vec![card(app.model.name().await?, app.model.ready().map(|model| model.engine.max_model_len()))];
+    if let Some(embedder) = &app.embedder {
+        cards.push(card(embedder.name().await?, None));
+    }
+    Ok(cards)
 }
 
-/// List the served model
-#[utoipa::path(get, path = "/v1/models", responses((status = 200, description = "One model", body = ModelList)))]
+/// List the served models
+#[utoipa::path(get, path = "/v1/models", responses((status = 200, description = "The models", body = ModelList)))]
 pub async fn list_models(State(app): State<Arc<App>>) -> Result<Json<ModelList>, ApiError> {
-    Ok(Json(ModelList { object: "list", data: vec![card(&app).await?] }))
+    Ok(Json(ModelList { object: "list", data: cards(&app).await? }))
 }
 
 /// Describe the served model
@@ -79,6 +86,6 @@ pub async fn get_model(
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<ModelCard>, ApiError> {
     let Path(id) = id.map_err(|rejection| ApiError::invalid("model", rejection.body_text()))?;
-    app.check_name(&id).await?;
-    Ok(Json(card(&app).await?))
+    let not_found = ApiError::model_not_found(&id, app.model.name().await?);
+    cards(&app).await?.into_iter().find(|card| card.id == id).map(Json).ok_or(not_found)
 }

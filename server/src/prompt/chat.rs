@@ -67,6 +67,8 @@ pub struct Tool {
     pub description: Option<String>,
     /// A JSON Schema. Without one, the tool takes no arguments.
     pub parameters: Option<Value>,
+    /// The request fails if `parameters` cannot be enforced.
+    pub strict: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

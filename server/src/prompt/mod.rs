@@ -66,15 +66,6 @@ impl Prompter {
         Self::new(bytes).map_err(|why| LoadError::unusable(pack.display(), format!("{why}; pack it again")))
     }
 
-    /// Packs in memory, which takes far longer than [`Self::open`].
-    pub fn from_sources(sources: &Sources) -> Result<Self, LoadError> {
-        Self::new(sources.pack()?).map_err(|why| LoadError::unusable("the tokenizer", why))
-    }
-
-    pub fn from_folder(folder: &Path) -> Result<Self, LoadError> {
-        Self::from_sources(&Sources::read(folder)?)
-    }
-
     fn new(bytes: impl Deref<Target = [u8]> + Send + Sync + 'static) -> tokenizers::Result<Self> {
         let pack = Pack::new(bytes)?;
         let settings: Settings = serde_json::from_slice(pack.bytes(Section::Settings))?;

@@ -123,6 +123,7 @@ impl ToolSupport {
             name: "probe_tool".into(),
             description: Some("A probe.".into()),
             parameters: Some(json!({"type": "object", "properties": {}})),
+            strict: false,
         }];
         let render = |messages: &[Message], tools: &[Tool]| {
             template.render(Input { messages, tools, ..Input::default() }).unwrap_or_default()

@@ -3,9 +3,12 @@
 mod access;
 mod chat;
 mod completions;
+mod decisions;
+mod embeddings;
 mod lifecycle;
 mod limits;
 mod overload;
+mod prompts;
 mod refusals;
 mod responses;
 mod status;

@@ -12,7 +12,8 @@ use axum::response::{IntoResponse, Response};
 
 use self::events::Builder;
 use self::output::ResponseObject;
-pub use self::request::ResponseRequest;
+pub use self::output::ResponseUsage;
+pub use self::request::{Input as ResponseInput, ResponseRequest};
 use super::extract::JsonPair;
 use super::format;
 use super::parameters::{Parameters, Validated, refuse};

@@ -62,13 +62,13 @@ struct ReasoningConfig {
     expecting = "expected a string, or a list of messages, function calls, their outputs and reasoning"
 )]
 #[schema(as = ResponseInput)]
-enum Input {
+pub enum Input {
     Text(String),
     Items(Vec<InputItem>),
 }
 
 #[derive(Deserialize, ToSchema)]
-struct InputItem {
+pub struct InputItem {
     /// `message` (the default), `function_call`, `function_call_output` or `reasoning`.
     #[schema(examples("message"))]
     r#type: Option<String>,
@@ -78,6 +78,8 @@ struct InputItem {
     call_id: Option<String>,
     name: Option<String>,
     arguments: Option<String>,
+    /// What a `custom_tool_call` has in place of `arguments`.
+    input: Option<String>,
     output: Option<Content>,
 }
 
@@ -97,16 +99,7 @@ impl ResponseRequest {
         ])?;
         let instructions = self.instructions.filter(|text| !text.is_empty());
         let mut messages = Vec::from_iter(instructions.map(|text| Message::new(prompt::Role::System, text)));
-        match self.input.ok_or_else(|| missing_field("input"))? {
-            Input::Text(text) => messages.push(Message::new(prompt::Role::User, text)),
-            Input::Items(items) => {
-                limits::check("input", items.len(), limits::MESSAGES, "items")?;
-                items
-                    .into_iter()
-                    .enumerate()
-                    .try_for_each(|(index, item)| item.append(index, &mut messages))?;
-            }
-        }
+        messages.extend(self.input.ok_or_else(|| missing_field("input"))?.into_messages()?);
         if messages.is_empty() {
             return Err(ApiError::invalid("input", "`input` must hold at least one item."));
         }
@@ -116,6 +109,19 @@ impl ResponseRequest {
             template_kwargs: conversation::template_kwargs(self.chat_template_kwargs, effort.as_deref()),
             ..conversation::with_tools(self.tools, self.tool_choice, self.parallel_tool_calls)?
         })
+    }
+}
+
+impl Input {
+    pub fn into_messages(self) -> Result<Vec<Message>, ApiError> {
+        let items = match self {
+            Self::Text(text) => return Ok(vec![Message::new(prompt::Role::User, text)]),
+            Self::Items(items) => items,
+        };
+        limits::check("input", items.len(), limits::MESSAGES, "items")?;
+        let mut messages = Vec::new();
+        items.into_iter().enumerate().try_for_each(|(index, item)| item.append(index, &mut messages))?;
+        Ok(messages)
     }
 }
 
@@ -135,13 +141,13 @@ impl InputItem {
                 }
                 (role, text) => messages.push(Message::new(role.into(), text)),
             },
-            "function_call" => {
+            "function_call" | "custom_tool_call" => {
                 let id = self.call_id.ok_or_else(|| missing("call_id"))?;
                 let name = self.name.ok_or_else(|| missing("name"))?;
-                let arguments = self.arguments.ok_or_else(|| missing("arguments"))?;
+                let arguments = self.arguments.or(self.input).ok_or_else(|| missing("arguments"))?;
                 assistant_turn(messages, |_| true).tool_calls.push(ToolCall { id, name, arguments });
             }
-            "function_call_output" => {
+            "function_call_output" | "custom_tool_call_output" => {
                 let tool_call_id = Some(self.call_id.ok_or_else(|| missing("call_id"))?);
                 messages.push(Message {
                     tool_call_id,

@@ -9,9 +9,17 @@ const DEFINED_FORMATS: [&str; 19] = [
     "iri-reference", "json-pointer", "regex", "relative-json-pointer", "time", "uri", "uri-reference",
     "uri-template", "uuid",
 ];
-/// The compiler's work grows with these counts, and its own fuel does not cover them.
-const COUNTS: [&str; 4] = ["minItems", "maxItems", "minProperties", "maxProperties"];
-const MAX_COUNT: u64 = 10_000;
+/// The compiler's work grows with these, and its own fuel does not cover them.
+const LIMITS: [(&str, f64); 5] = [
+    ("minItems", 1e4),
+    ("maxItems", 1e4),
+    ("minProperties", 1e4),
+    ("maxProperties", 1e4),
+    ("multipleOf", 1e5),
+];
+const MAX_PROPERTIES: usize = 2_000;
+/// The largest integer that every JSON reader keeps exact.
+const MAX_BOUND: i64 = (1 << 53) - 1;
 
 type Object = Map<String, Value>;
 
@@ -22,12 +30,17 @@ pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
         Value::Object(_) => schema.clone(),
         _ => return Err("a schema must be an object".into()),
     };
-    let mut combines = false;
+    let (mut combines, mut properties) = (false, 0);
     visit(&mut schema, &mut |node| {
         combines |= combines_schemas(node);
         node.retain(|keyword, value| !constrains_nothing(keyword, value));
-        check_counts(node)
+        properties += node.get("properties").and_then(Value::as_object).map_or(0, Map::len);
+        narrow_bounds(node);
+        check_limits(node)
     })?;
+    if properties > MAX_PROPERTIES {
+        return Err(format!("it has {properties} `properties`, and the limit is {MAX_PROPERTIES}"));
+    }
     if !combines {
         visit(&mut schema, &mut |node| {
             close(node);
@@ -65,9 +78,32 @@ fn constrains_nothing(keyword: &str, value: &Value) -> bool {
     }
 }
 
-fn check_counts(node: &Object) -> Result<(), String> {
-    let too_large = |key: &&str| node.get(*key).and_then(Value::as_f64).is_some_and(|n| n > MAX_COUNT as f64);
-    COUNTS.into_iter().find(too_large).map_or(Ok(()), |key| Err(format!("`{key}` is over {MAX_COUNT}")))
+fn check_limits(node: &Object) -> Result<(), String> {
+    for (keyword, limit) in LIMITS {
+        let Some(number) = node.get(keyword).and_then(Value::as_f64) else { continue };
+        // A fraction costs as much as its digits would without the point.
+        if number.to_string().replace('.', "").parse().is_ok_and(|digits: f64| digits > limit) {
+            return Err(format!(
+                "`{keyword}` is {number}, which is past the limit of {limit} or has too many digits"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Typed languages give the range of a 64-bit number, which the compiler cannot spell.
+fn narrow_bounds(node: &mut Object) {
+    for (keyword, sign) in
+        [("minimum", -1), ("exclusiveMinimum", -1), ("maximum", 1), ("exclusiveMaximum", 1)]
+    {
+        if node
+            .get(keyword)
+            .and_then(Value::as_f64)
+            .is_some_and(|bound| bound * sign as f64 > MAX_BOUND as f64)
+        {
+            node[keyword] = (sign * MAX_BOUND).into();
+        }
+    }
 }
 
 /// Whether several schemas describe one object here. Closing any of them could shut out another's keys.

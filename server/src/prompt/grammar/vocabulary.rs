@@ -4,6 +4,9 @@ use llguidance::toktrie::{TokRxInfo, TokTrie, TokenizerEnv};
 
 use crate::prompt::Tokenizer;
 
+/// A longer run of forced text is cut into the longest tokens, which is far cheaper.
+const MAX_EXACT_TOKENS: usize = 1024;
+
 pub(super) struct GrammarVocabulary {
     trie: TokTrie,
     tokenizer: Tokenizer,
@@ -36,7 +39,7 @@ impl TokenizerEnv for GrammarVocabulary {
     /// or by adding a space) the longest tokens are taken instead.
     fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
         self.trie.tokenize_with_greedy_fallback(bytes, |text| {
-            let ids = self.tokenizer.encode_plain(text, usize::MAX).unwrap_or_default();
+            let ids = self.tokenizer.encode_plain(text, MAX_EXACT_TOKENS).unwrap_or_default();
             let exact = self.trie.decode_raw(&ids) == text.as_bytes();
             if exact { ids } else { self.trie.greedy_tokenize(text.as_bytes()) }
         })

@@ -62,7 +62,8 @@ impl Template {
         if input.ending == Ending::Continue {
             let lost = || Part::Messages.invalid("the chat template leaves out the message to continue");
             let (kept, rest) = text.split_at(text.rfind(CUT.trim_end()).ok_or_else(lost)?);
-            text.truncate(if rest.starts_with(CUT) { kept.len() } else { kept.trim_end().len() });
+            let is_blank = input.messages.last().is_none_or(|last| last.content.trim().is_empty());
+            text.truncate(if rest.starts_with(CUT) || is_blank { kept.len() } else { kept.trim_end().len() });
         }
         Ok(text)
     }

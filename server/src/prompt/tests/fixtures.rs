@@ -127,8 +127,12 @@ impl Family {
     }
 
     pub fn prompter(self, template: &str) -> Prompter {
-        Prompter::from_sources(&self.sources(template)).unwrap()
+        load(self.sources(template))
     }
+}
+
+pub fn load(sources: Sources) -> Prompter {
+    Prompter::new(sources.pack().unwrap()).unwrap()
 }
 
 pub fn ask(question: &str) -> Chat {
@@ -136,7 +140,7 @@ pub fn ask(question: &str) -> Chat {
 }
 
 pub fn tool(name: &str, parameters: Value) -> Tool {
-    Tool { name: name.into(), description: None, parameters: Some(parameters) }
+    Tool { name: name.into(), description: None, parameters: Some(parameters), strict: false }
 }
 
 pub fn weather() -> Tool {

@@ -130,6 +130,13 @@ fn what_cannot_be_compiled_is_named() {
         (Format::JsonSchema(json!({"type": "integer", "minimum": 2, "maximum": 1})), "minimum"),
         (within(json!({"const": "a".repeat(300_000)})), "the limit is 262144"),
         (Format::Regex("a)|(b".into()), "regex"),
+        (within(json!({"type": "number", "multipleOf": 0.999983})), "multipleOf"),
+        (
+            within(json!({"properties": Value::from_iter((0..2_000).map(|n| (n.to_string(), true)))})),
+            "properties",
+        ),
+        (Format::JsonSchema(json!({"$ref": "#"})), "no answer can match"),
+        (Format::Regex("((a{9999}){9999}){9}".into()), "takes too long"),
         (Format::Choice(vec![]), "no choices"),
     ] {
         let message = prompter.grammar(&format).err().map(|error| error.to_string()).unwrap_or_default();
@@ -232,4 +239,17 @@ fn keys_are_forced() {
     let mut rules =
         schema(json!({"type": "object", "properties": {"name": {"type": "null"}}, "required": ["name"]}));
     assert_eq!(rules.prompter.tokenizer().decode(&rules.matcher.compute_ff_tokens()), r#"{"name": null}"#);
+}
+
+#[test]
+fn a_long_chain_of_references_does_not_overflow_the_stack() {
+    let link = |n: u32| (n.to_string(), json!({"$ref": format!("#/$defs/{}", n + 1)}));
+    let links = Value::from_iter((0..8_000).map(link).chain([("8000".into(), json!({"const": 1}))]));
+    schema(json!({"$defs": links, "$ref": "#/$defs/0"})).check(&["1"], &["2"]);
+}
+
+#[test]
+fn the_bounds_of_64_bit_numbers_are_taken() {
+    schema(json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX})).check(&["-5"], &["0.5"]);
+    schema(json!({"type": "number", "minimum": f64::MIN, "maximum": f64::MAX})).check(&["0.5"], &[]);
 }

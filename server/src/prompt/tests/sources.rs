@@ -7,10 +7,6 @@ use tealight_engine::Sampling;
 use super::{fixtures::*, seeded};
 use crate::prompt::{Chat, Prompter, Sources};
 
-fn load(sources: Sources) -> Prompter {
-    Prompter::from_sources(&sources).unwrap()
-}
-
 fn failure(sources: Sources) -> String {
     sources.pack().unwrap_err().to_string()
 }

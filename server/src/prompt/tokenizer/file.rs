@@ -106,11 +106,11 @@ impl TokenizerFile {
 
         let merges = self.merges()?;
         let mut counts = vec![0; tokens.len()];
-        merges.keys().for_each(|(left, _)| counts[*left as usize] += 1);
+        merges.keys().for_each(|[left, _]| counts[*left as usize] += 1);
         pack.numbers(Section::MergeStarts, starts(counts));
         pack.numbers(
             Section::Merges,
-            merges.iter().flat_map(|((_, right), (rank, id))| [*right, *rank, *id]),
+            merges.iter().flat_map(|([_, right], [rank, id])| [*right, *rank, *id]),
         );
 
         let stages = self.stages(&tokens)?;
@@ -141,7 +141,7 @@ impl TokenizerFile {
     }
 
     /// The rank and result of each pair. Merges that would spell a special token out of text are left out.
-    fn merges(&self) -> Result<BTreeMap<(u32, u32), (u32, u32)>, String> {
+    fn merges(&self) -> Result<BTreeMap<[u32; 2], [u32; 2]>, String> {
         let specials: HashSet<_> =
             self.added_tokens.iter().filter(|a| a.token.special).map(|a| a.id).collect();
         let id = |text: &str| {
@@ -157,7 +157,7 @@ impl TokenizerFile {
             };
             let merged = id(&[left, right].concat())?;
             if !specials.contains(&merged) {
-                merges.insert((id(left)?, id(right)?), (rank, merged));
+                merges.insert([id(left)?, id(right)?], [rank, merged]);
             }
         }
         Ok(merges)

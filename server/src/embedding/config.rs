@@ -1,0 +1,129 @@
+//! What a sentence-transformers folder says about how to turn token states into one vector.
+
+use std::{fs, io, path::Path};
+
+use anyhow::{Context, bail, ensure};
+use candle_transformers::models::bert;
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pooling {
+    Mean,
+    First,
+    Max,
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub bert: bert::Config,
+    pub max_tokens: usize,
+    pub lowercase: bool,
+    pub pooling: Pooling,
+    pub normalise: bool,
+}
+
+impl Config {
+    /// A plain BERT folder, with no modules.json, is pooled by the mean and normalised.
+    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+        let model = read_json(folder, "config.json")?;
+        let family = model["model_type"].as_str().unwrap_or("unnamed");
+        ensure!(family == "bert", "an embedding model must be of type `bert`, and this one is `{family}`");
+        let bert: bert::Config = serde_json::from_value(model).context("config.json")?;
+
+        let modules = read_json(folder, "modules.json")?;
+        let mut normalise = modules.is_null();
+        for module in modules.as_array().into_iter().flatten() {
+            match module["type"].as_str().unwrap_or_default().rsplit('.').next().unwrap_or_default() {
+                "Transformer" | "Pooling" => {}
+                "Normalize" => normalise = true,
+                other => bail!("modules.json has a `{other}` module, which is not supported"),
+            }
+        }
+        let sentence = read_json(folder, "sentence_bert_config.json")?;
+        let tokenizer = read_json(folder, "tokenizer_config.json")?;
+        let max_tokens = sentence["max_seq_length"].as_u64().or(tokenizer["model_max_length"].as_u64());
+        Ok(Self {
+            max_tokens: max_tokens
+                .map_or(usize::MAX, |tokens| tokens as usize)
+                .min(bert.max_position_embeddings),
+            lowercase: sentence["do_lower_case"] == true,
+            pooling: pooling(&read_json(folder, "1_Pooling/config.json")?)?,
+            normalise,
+            bert,
+        })
+    }
+}
+
+/// Older files have a flag for each mode, and newer ones name it.
+fn pooling(config: &Value) -> anyhow::Result<Pooling> {
+    let set = config.as_object().into_iter().flatten().filter(|(_, value)| **value == true);
+    let mut modes: Vec<&str> = set.filter_map(|(key, _)| key.strip_prefix("pooling_mode_")).collect();
+    let named = &config["pooling_mode"];
+    modes.extend(
+        named.as_array().map_or(std::slice::from_ref(named), Vec::as_slice).iter().filter_map(Value::as_str),
+    );
+    match modes[..] {
+        [] | ["mean" | "mean_tokens"] => Ok(Pooling::Mean),
+        ["cls" | "cls_token"] => Ok(Pooling::First),
+        ["max" | "max_tokens"] => Ok(Pooling::Max),
+        _ => bail!("pooling by {} is not supported: use mean, cls or max", modes.join(" and ")),
+    }
+}
+
+/// A missing file is null.
+pub fn read_json(folder: &Path, name: &str) -> anyhow::Result<Value> {
+    match fs::read_to_string(folder.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
+        text => serde_json::from_str(text.context(name.to_owned())?.trim_start_matches('\u{feff}'))
+            .context(name.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(files: &[(&str, Value)]) -> Result<Config, String> {
+        let bert = json!({
+            "model_type": "bert", "vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2,
+            "intermediate_size": 8, "hidden_act": "gelu", "hidden_dropout_prob": 0.1, "max_position_embeddings": 512,
+            "type_vocab_size": 2, "initializer_range": 0.02, "layer_norm_eps": 1e-12, "pad_token_id": 0,
+        });
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("1_Pooling")).unwrap();
+        for (name, json) in [("config.json", bert)].iter().chain(files) {
+            fs::write(folder.path().join(name), format!("\u{feff}{json}\r\n")).unwrap();
+        }
+        Config::read(folder.path()).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn the_folder_decides_pooling_length_and_normalising() {
+        let plain = read(&[]).unwrap();
+        assert_eq!((plain.pooling, plain.max_tokens, plain.normalise), (Pooling::Mean, 512, true));
+        for pooling in
+            [json!({"pooling_mode_cls_token": true, "include_prompt": true}), json!({"pooling_mode": "cls"})]
+        {
+            let config = read(&[
+                ("modules.json", json!([{"type": "sentence_transformers.models.Pooling"}])),
+                ("sentence_bert_config.json", json!({"max_seq_length": 128})),
+                ("1_Pooling/config.json", pooling),
+            ]);
+            let config = config.unwrap();
+            assert_eq!((config.pooling, config.max_tokens, config.normalise), (Pooling::First, 128, false));
+        }
+    }
+
+    #[test]
+    fn what_would_change_the_vectors_is_refused_by_name() {
+        for (file, json, named) in [
+            ("config.json", json!({"model_type": "mpnet"}), "`mpnet`"),
+            ("modules.json", json!([{"type": "sentence_transformers.models.Dense"}]), "`Dense`"),
+            ("1_Pooling/config.json", json!({"pooling_mode_lasttoken": true}), "lasttoken"),
+        ] {
+            assert!(read(&[(file, json)]).unwrap_err().contains(named), "{file}");
+        }
+    }
+}

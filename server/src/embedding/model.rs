@@ -1,0 +1,78 @@
+//! A BERT encoder that turns one text into one vector, as sentence-transformers does.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use candle_core::{Device, Tensor};
+use candle_nn::VarBuilder;
+use candle_transformers::models::bert::{BertModel, DTYPE};
+use tealight_kernels::MappedFile;
+use tokenizers::Tokenizer;
+
+use super::config::{Config, Pooling, read_json};
+
+/// No token stands for more text than this, so the rest of a long input need not be read.
+const MAX_TOKEN_BYTES: usize = 128;
+
+pub struct Encoder {
+    config: Config,
+    tokenizer: Tokenizer,
+    /// The tokens that begin and end every input: `[CLS]` and `[SEP]`.
+    frame: [u32; 2],
+    bert: BertModel,
+}
+
+impl Encoder {
+    pub fn open(folder: &Path) -> anyhow::Result<Self> {
+        let config = Config::read(folder)?;
+        let mut tokenizer: Tokenizer =
+            serde_json::from_value(read_json(folder, "tokenizer.json")?).context("tokenizer.json")?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
+        let empty = tokenizer.encode_fast("", true).map_err(|error| anyhow!(error))?;
+        let frame = empty.get_ids().try_into().context("tokenizer.json adds no start and end token")?;
+        ensure!(config.max_tokens > 2, "max_seq_length leaves no room for text");
+
+        let file = MappedFile::open(&folder.join("model.safetensors")).context("model.safetensors")?;
+        let weights = VarBuilder::from_slice_safetensors(&file, DTYPE, &Device::Cpu)?;
+        Ok(Self { bert: BertModel::load(weights, &config.bert)?, config, tokenizer, frame })
+    }
+
+    pub fn dimensions(&self) -> usize {
+        self.config.bert.hidden_size
+    }
+
+    pub fn max_tokens(&self) -> usize {
+        self.config.max_tokens
+    }
+
+    /// Whether these ids come from this model's tokenizer.
+    pub fn is_own(&self, ids: &[u32]) -> bool {
+        let known = ids.iter().all(|id| (*id as usize) < self.config.bert.vocab_size);
+        known && matches!(ids, [first, .., last] if [*first, *last] == self.frame)
+    }
+
+    /// The ids of a text or of its beginning, and whether they cover all of it.
+    pub fn tokenize(&self, text: &str) -> anyhow::Result<(Vec<u32>, bool)> {
+        let read = &text[..text.floor_char_boundary(self.max_tokens() * MAX_TOKEN_BYTES)];
+        let cased = if self.config.lowercase { read.to_lowercase() } else { read.to_owned() };
+        let encoding = self.tokenizer.encode_fast(cased, true).map_err(|error| anyhow!(error))?;
+        Ok((encoding.get_ids().to_vec(), read.len() == text.len()))
+    }
+
+    /// Embeds as many of `ids` as fit. Inputs are never batched, so a vector does not depend on its neighbours.
+    pub fn embed(&self, ids: &[u32]) -> anyhow::Result<Vec<f32>> {
+        let ids = [&ids[..ids.len().min(self.max_tokens()) - 1], &self.frame[1..]].concat();
+        let ids = Tensor::new(ids, &Device::Cpu)?.unsqueeze(0)?;
+        let states = self.bert.forward(&ids, &ids.zeros_like()?, None)?.squeeze(0)?;
+        let pooled = match self.config.pooling {
+            Pooling::Mean => states.mean(0)?,
+            Pooling::First => states.get(0)?,
+            Pooling::Max => states.max(0)?,
+        };
+        let vector: Vec<f32> = pooled.to_vec1()?;
+        let length = vector.iter().map(|value| value * value).sum::<f32>().sqrt();
+        ensure!(length.is_finite(), "the embedding model produced values that are not numbers");
+        let scale = if self.config.normalise { length.max(1e-12) } else { 1.0 };
+        Ok(vector.into_iter().map(|value| value / scale).collect())
+    }
+}

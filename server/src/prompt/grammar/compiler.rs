@@ -1,0 +1,98 @@
+//! Runs llguidance on a grammar's text, within limits, and remembers the result.
+
+use std::{
+    num::NonZero,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use llguidance::{Matcher, ParserFactory, api::TopLevelGrammar, toktrie::TokEnv};
+use lru::LruCache;
+use tealight_engine::Grammar;
+
+use super::{complaint::explain, vocabulary::GrammarVocabulary};
+use crate::prompt::Tokenizer;
+
+/// Of all the schemas, choices and patterns in one request.
+const MAX_BYTES: usize = 256 * 1024;
+const MAX_TIME: Duration = Duration::from_secs(5);
+/// llguidance recurses once for each link in a chain of references. Untouched stack costs no memory.
+const STACK_BYTES: usize = 256 << 20;
+const CACHED_GRAMMARS: NonZero<usize> = NonZero::new(32).unwrap();
+
+type Compiled = Result<Arc<Mutex<Matcher>>, String>;
+
+pub(super) struct Compiler {
+    pub tokenizer: Tokenizer,
+    end_tokens: Vec<u32>,
+    /// Indexes the whole vocabulary, so the first request that needs a grammar builds it.
+    factory: OnceLock<Result<ParserFactory, String>>,
+    /// By the grammar's text. Failures are kept too, since clients retry.
+    cache: Mutex<LruCache<String, Compiled>>,
+    /// A compilation cannot be interrupted, so one runs at a time and costly ones cannot take every core.
+    turn: Mutex<()>,
+}
+
+impl Compiler {
+    pub fn new(tokenizer: Tokenizer, end_tokens: Vec<u32>) -> Arc<Self> {
+        let cache = Mutex::new(LruCache::new(CACHED_GRAMMARS));
+        Arc::new(Self { tokenizer, end_tokens, factory: OnceLock::new(), cache, turn: Mutex::new(()) })
+    }
+
+    /// When a request's time for compiling ends. The wait for the vocabulary's index does not count.
+    pub fn deadline(&self) -> Instant {
+        let _ = self.factory();
+        Instant::now() + MAX_TIME
+    }
+
+    pub fn compile(self: &Arc<Self>, lark: String, deadline: Instant) -> Result<Matcher, String> {
+        if lark.len() > MAX_BYTES {
+            return Err(format!("it takes {} bytes, and the limit is {MAX_BYTES}", lark.len()));
+        }
+        let compiled = self.cached(&lark).unwrap_or_else(|| self.compile_aside(lark, deadline))?;
+        Ok(lock(&compiled).deep_clone())
+    }
+
+    fn cached(&self, lark: &str) -> Option<Compiled> {
+        lock(&self.cache).get(lark).cloned()
+    }
+
+    fn compile_aside(self: &Arc<Self>, lark: String, deadline: Instant) -> Compiled {
+        let (this, (sender, receiver)) = (Arc::clone(self), mpsc::channel());
+        let job = move || {
+            let _turn = lock(&this.turn);
+            if Instant::now() < deadline {
+                let compiled = this.cached(&lark).unwrap_or_else(|| this.build(&lark));
+                lock(&this.cache).put(lark, compiled.clone());
+                let _ = sender.send(compiled);
+            }
+        };
+        let thread = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES);
+        thread.spawn(job).map_err(|error| error.to_string())?;
+        let compiled = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        compiled.unwrap_or_else(|_| Err(format!("it takes longer than the limit of {MAX_TIME:?}")))
+    }
+
+    fn build(&self, lark: &str) -> Compiled {
+        let parser = self.factory()?.create_parser(TopLevelGrammar::from_lark(lark.into()));
+        let matcher = Matcher::new(Ok(parser.map_err(explain)?));
+        // Most grammars that cannot be followed fail at once, and should do so before a stream starts.
+        Grammar::new(matcher.deep_clone()).check().map_err(explain)?;
+        Ok(Arc::new(Mutex::new(matcher)))
+    }
+
+    fn factory(&self) -> Result<&ParserFactory, String> {
+        let build = || {
+            let vocabulary: TokEnv = Arc::new(GrammarVocabulary::new(&self.tokenizer, &self.end_tokens)?);
+            let mut factory = ParserFactory::new_simple(&vocabulary).map_err(explain)?;
+            factory.quiet().limits_mut().verbose_errors = false;
+            Ok(factory)
+        };
+        self.factory.get_or_init(build).as_ref().map_err(String::clone)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

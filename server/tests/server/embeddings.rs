@@ -1,0 +1,75 @@
+//! /v1/embeddings, against what sentence-transformers computes.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::support::{MODEL, Server};
+
+const EMBEDDINGS: &str = "/v1/embeddings";
+const MINILM: &str = "sentence-transformers/all-MiniLM-L6-v2";
+
+fn start() -> Server {
+    Server::start(&["--embedding-model", MINILM])
+}
+
+fn floats(vector: &Value) -> Vec<f32> {
+    let Some(text) = vector.as_str() else { return serde_json::from_value(vector.clone()).unwrap() };
+    BASE64_STANDARD.decode(text).unwrap().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
+}
+
+#[tokio::test]
+async fn vectors_match_sentence_transformers() {
+    let cases: Vec<Value> = serde_json::from_str(include_str!("../fixtures/embeddings.json")).unwrap();
+    let input = Value::from_iter(cases.iter().map(|case| case["text"].clone()));
+    let reply = start().post(EMBEDDINGS, json!({"model": MINILM, "input": input})).await;
+    for (index, case) in cases.iter().enumerate() {
+        let (ours, theirs) = (floats(&reply["data"][index]["embedding"]), floats(&case["embedding"]));
+        // Both have unit length, so this is their cosine.
+        let cosine: f32 = ours.iter().zip(&theirs).map(|(a, b)| a * b).sum();
+        assert!((cosine - 1.0).abs() < 1e-5, "{cosine} for {}", case["text"]);
+        assert_eq!(reply["data"][index]["truncated"], case["tokens"] == 256);
+    }
+    assert_eq!(
+        reply["usage"]["prompt_tokens"],
+        cases.iter().filter_map(|case| case["tokens"].as_u64()).sum::<u64>()
+    );
+}
+
+#[tokio::test]
+async fn every_way_to_send_a_text_gives_the_same_bits() {
+    let server = start();
+    let vector = async |body| floats(&server.post(EMBEDDINGS, body).await["data"][0]["embedding"]);
+    let expected = vector(json!({"input": "hello world"})).await;
+    for body in [
+        json!({"input": ["hello world", "with a longer neighbour"], "encoding_format": "base64", "dimensions": 384}),
+        json!({"input": [101, 7592, 2088, 102]}),
+        json!({"input": [[15339, 1917]]}),
+    ] {
+        assert_eq!(vector(body.clone()).await, expected, "{body}");
+    }
+    let models: Value = server.get("/v1/models").await.json().await.unwrap();
+    assert_eq!([&models["data"][0]["id"], &models["data"][1]["id"]], [MODEL, MINILM]);
+    assert!(!server.logs().contains("model ready"), "embeddings loaded the language model");
+}
+
+#[tokio::test]
+async fn mistakes_name_their_field() {
+    let server = start();
+    for (body, status, param) in [
+        (json!({"input": "a", "model": MODEL}), 404, "model"),
+        (json!({"input": "a", "dimensions": 64}), 400, "dimensions"),
+        (json!({"input": "a", "encoding_format": "int8"}), 400, "encoding_format"),
+        (json!({"input": []}), 400, "input"),
+        (json!({"input": vec!["a"; 2049]}), 400, "input"),
+        (json!({"input": [[999_999]]}), 400, "input"),
+        (json!({"input": "word ".repeat(1_000_000), "truncate": false}), 400, "input"),
+    ] {
+        assert_eq!(server.refusal(EMBEDDINGS, body, status).await["param"], param);
+    }
+}
+
+#[tokio::test]
+async fn without_the_flag_the_error_names_it() {
+    let error = Server::shared().refusal(EMBEDDINGS, json!({"input": "a"}), 400).await;
+    assert!(error["message"].as_str().unwrap().contains("--embedding-model"));
+}
