@@ -1,0 +1,126 @@
+//! HTTP to one engine: one connection pool, with its key or signature.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Method, Request, Response, redirect};
+use serde::de::DeserializeOwned;
+
+use super::{Failure, FailureKind, Reply, ReplyReader, Requests};
+use crate::aws::Signer;
+use crate::engine::{BaseUrl, Engine};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Reading on to the end of the body returns the connection to the pool.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Client {
+    pub base_url: BaseUrl,
+    http: reqwest::Client,
+    signer: Option<Arc<Signer>>,
+}
+
+impl Client {
+    pub async fn new(engine: &Engine, read_timeout: Duration) -> Result<Self> {
+        let base_url = engine.url.clone().unwrap_or_default();
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        let key_name = engine.api_key_env.as_deref().unwrap_or("OPENAI_API_KEY");
+        if let Some(key) = std::env::var(key_name).ok().filter(|key| !key.is_empty()) {
+            let bearer = format!("Bearer {}", key.trim()).parse();
+            headers
+                .insert(AUTHORIZATION, bearer.with_context(|| format!("{key_name} cannot go in a header"))?);
+        }
+        let mut builder = reqwest::Client::builder()
+            .default_headers(headers)
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(read_timeout);
+        if base_url.is_loopback() {
+            builder = builder.no_proxy();
+        }
+        let signer =
+            if engine.sigv4 { Some(Arc::new(Signer::new(base_url.lambda_region()).await?)) } else { None };
+        Ok(Self { base_url, http: builder.build()?, signer })
+    }
+
+    /// Sends one streaming request. Returns when it was sent, and how it went.
+    pub async fn stream(&self, requests: &Requests, body: Bytes) -> (Instant, Result<Reply, Failure>) {
+        let request = self.request(&requests.path, &requests.headers, Some(body)).await;
+        let sent = Instant::now();
+        let read = async {
+            let mut response = self.send(request?).await?;
+            let mut reader = ReplyReader::new(requests.protocol);
+            while let Some(chunk) = response.chunk().await? {
+                reader.feed(&chunk, sent.elapsed())?;
+                if reader.is_done() {
+                    let _ = tokio::time::timeout(DRAIN_TIMEOUT, response.chunk()).await;
+                    break;
+                }
+            }
+            reader.finish(sent.elapsed())
+        };
+        (sent, read.await)
+    }
+
+    /// Posts `body`, or gets `path` if there is none, and reads the reply as JSON.
+    pub async fn json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<T, Failure> {
+        let reply = self.send(self.request(path, headers, body).await?).await?.bytes().await?;
+        serde_json::from_slice(&reply).map_err(|error| Failure::new(FailureKind::Malformed, error))
+    }
+
+    /// Gets `path`, for its status alone.
+    pub async fn probe(&self, path: &str) -> Result<(), Failure> {
+        self.send(self.request(path, &HeaderMap::new(), None).await?).await.map(drop)
+    }
+
+    async fn request(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<Request, Failure> {
+        let url = format!("{}{path}", self.base_url);
+        let builder = match body {
+            Some(body) => self.http.request(Method::POST, url).body(body),
+            None => self.http.request(Method::GET, url),
+        };
+        let mut request = builder.headers(headers.clone()).build()?;
+        if let Some(signer) = &self.signer {
+            let signed = signer.sign(&mut request).await;
+            signed.map_err(|error| Failure::new(FailureKind::Credentials, format_args!("{error:#}")))?;
+        }
+        Ok(request)
+    }
+
+    async fn send(&self, request: Request) -> Result<Response, Failure> {
+        let mut response = self.http.execute(request).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let start_of_body =
+            response.chunk().await.ok().flatten().unwrap_or_else(|| status.to_string().into());
+        Err(Failure::new(FailureKind::Status(status.as_u16()), String::from_utf8_lossy(&start_of_body)))
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let kind = match () {
+            () if error.is_connect() || error.is_builder() => FailureKind::Connect,
+            () if error.is_timeout() => FailureKind::Timeout,
+            () => FailureKind::Truncated,
+        };
+        Self::new(kind, anyhow::Error::from(error).root_cause())
+    }
+}

@@ -1,0 +1,128 @@
+//! `bench-client compare`: finds regressions between two sets of results.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use crate::report::RunResult;
+use crate::workload::within;
+use crate::{Status, text};
+
+const METRICS: [&str; 22] = [
+    "request_throughput",
+    "request_goodput",
+    "output_throughput",
+    "total_token_throughput",
+    "requests_per_second",
+    "tokens_per_second",
+    "mean_ttft_ms",
+    "median_ttft_ms",
+    "p99_ttft_ms",
+    "mean_tpot_ms",
+    "median_tpot_ms",
+    "p99_tpot_ms",
+    "mean_itl_ms",
+    "median_itl_ms",
+    "p99_itl_ms",
+    "mean_e2el_ms",
+    "median_e2el_ms",
+    "avg_latency",
+    "avg_cold_startup_time",
+    "avg_warm_startup_time",
+    "cold/total_ms",
+    "warm/total_ms",
+];
+/// More is better for a key with one of these in it, and worse for any other.
+const RATES: [&str; 4] = ["throughput", "goodput", "_per_s", "completed"];
+
+#[derive(Args)]
+pub struct Options {
+    /// The baseline: a result file, or a folder of them
+    old: PathBuf,
+    /// The results to judge. Runs in folders are matched by file name
+    new: PathBuf,
+    /// How much worse a metric may get
+    #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = within(0.0, 1e6))]
+    threshold: f64,
+    /// Judge only these result keys [default: throughputs, latencies and start times]
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    metric: Vec<String>,
+}
+
+#[derive(Default)]
+struct Tally {
+    compared: usize,
+    regressions: usize,
+}
+
+impl Tally {
+    fn regression(&mut self, run: &str, what: &str) {
+        self.regressions += 1;
+        text::say(format_args!("worse   {run}  {what}"));
+    }
+}
+
+pub fn run(options: &Options) -> Result<Status> {
+    let (old, new) = (load(&options.old)?, load(&options.new)?);
+    let metrics = if options.metric.is_empty() {
+        METRICS.to_vec()
+    } else {
+        options.metric.iter().map(String::as_str).collect()
+    };
+    for key in &options.metric {
+        ensure!(
+            old.iter().any(|result| result.number(key).is_some()),
+            "no result in {} has a number under `{key}`",
+            options.old.display()
+        );
+    }
+    let two_files = options.old.is_file() && options.new.is_file();
+    let counterpart = |old: &RunResult| new.iter().find(|new| two_files || new.stem == old.stem);
+    ensure!(old.iter().any(|old| counterpart(old).is_some()), "the two have no run in common");
+    let mut tally = Tally::default();
+    for before in &old {
+        match counterpart(before) {
+            Some(after) => compare_run(before, after, &metrics, options.threshold, &mut tally),
+            None if options.new.is_dir() => tally.regression(&text::printable(&before.stem), "is missing"),
+            None => {}
+        }
+    }
+    let Tally { compared, regressions } = tally;
+    text::say(format_args!(
+        "{compared} figures compared, threshold {}%, regressions: {regressions}",
+        options.threshold
+    ));
+    Ok(if regressions == 0 { Status::Success } else { Status::Failure })
+}
+
+fn load(path: &Path) -> Result<Vec<RunResult>> {
+    let results =
+        if path.is_dir() { RunResult::load_folder(path)? } else { Vec::from_iter(RunResult::load(path)?) };
+    (!results.is_empty()).then_some(results).with_context(|| format!("{} holds no results", path.display()))
+}
+
+fn compare_run(old: &RunResult, new: &RunResult, metrics: &[&str], threshold: f64, tally: &mut Tally) {
+    let run = text::printable(&new.stem);
+    // Latencies count only successful requests, so failures can make a run look faster.
+    let [failed_before, failed_now] = [old, new].map(|result| result.number("failed").unwrap_or_default());
+    if failed_now > failed_before {
+        tally.regression(&run, &format!("failed  {failed_before} -> {failed_now}"));
+    }
+    for &key in metrics {
+        let Some(before) = old.number(key).filter(|before| *before > 0.0) else { continue };
+        tally.compared += 1;
+        let Some(after) = new.number(key) else {
+            tally.regression(&run, &format!("{key}  is missing"));
+            continue;
+        };
+        let change = (after - before) * 100.0 / before;
+        let loss = if RATES.iter().any(|rate| key.contains(rate)) { -change } else { change };
+        let what = format!("{key}  {before:.2} -> {after:.2} ({change:+.1}%)");
+        if loss > threshold {
+            tally.regression(&run, &what);
+        } else if loss < -threshold {
+            text::say(format_args!("better  {run}  {what}"));
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Prompts for a run, with lengths counted by the model's tokenizer.
+
+mod corpus;
+mod hub;
+mod synthetic;
+mod tokenizer;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::Result;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use corpus::Corpus;
+pub use tokenizer::Tokenizer;
+
+use crate::Skip;
+use crate::backend::Protocol;
+use crate::workload::{Data, DatasetName, Params};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prompt {
+    pub text: String,
+    pub input_tokens: usize,
+    pub output_tokens: usize,
+}
+
+/// A run's place in its workload. Runs with one seed draw the same lengths and rows, so that they
+/// can be compared, but differ in their first tokens, so that none finds another's in a prefix cache.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Variant {
+    test: usize,
+    run: usize,
+    warmup: bool,
+}
+
+impl Variant {
+    pub fn new(test: usize, run: usize) -> Self {
+        Self { test, run, warmup: false }
+    }
+
+    pub fn warmup(self) -> Self {
+        Self { warmup: true, ..self }
+    }
+
+    /// What prompts from a file start with. The first run sends them as they are.
+    fn mark(self) -> String {
+        match self {
+            Self { test: 0, run: 0, warmup: false } => String::new(),
+            Self { test, run, warmup } => format!("{}{run}.{test} ", if warmup { "w" } else { "" }),
+        }
+    }
+
+    /// Random numbers that no other variant draws.
+    fn rng(self, seed: u64) -> ChaCha8Rng {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        rng.set_stream(1 << 63 | (self.test as u64) << 32 | (self.run as u64) << 1 | u64::from(self.warmup));
+        rng
+    }
+}
+
+/// Everything that decides a run's prompts.
+struct Sampler<'a> {
+    data: &'a Data,
+    tokenizer: &'a Tokenizer,
+    variant: Variant,
+    count: usize,
+    /// The server applies the chat template.
+    chat: bool,
+}
+
+impl Sampler<'_> {
+    /// Random numbers that every variant draws alike.
+    fn shared_rng(&self) -> ChaCha8Rng {
+        ChaCha8Rng::seed_from_u64(self.data.seed)
+    }
+}
+
+/// Keeps tokenizers, and the last data set file, from one run to the next.
+#[derive(Default)]
+pub struct Library {
+    tokenizers: HashMap<String, Rc<Tokenizer>>,
+    corpus: Option<(DatasetName, Option<PathBuf>, Rc<Corpus>)>,
+}
+
+/// A run's data set and tokenizer, loaded.
+pub struct Source {
+    pub tokenizer: Rc<Tokenizer>,
+    corpus: Option<Rc<Corpus>>,
+}
+
+impl Library {
+    pub async fn open(&mut self, params: &Params, model: &str) -> Result<Source> {
+        let corpus = match params.data.dataset_name {
+            DatasetName::Random | DatasetName::PrefixRepetition => None,
+            _ => Some(self.corpus(&params.data)?),
+        };
+        Ok(Source { corpus, tokenizer: self.tokenizer(params.tokenizer.as_deref().unwrap_or(model)).await? })
+    }
+
+    fn corpus(&mut self, data: &Data) -> Result<Rc<Corpus>> {
+        let corpus = match self.corpus.take() {
+            Some((name, path, corpus)) if name == data.dataset_name && path == data.dataset_path => corpus,
+            _ => Rc::new(Corpus::open(data)?),
+        };
+        self.corpus = Some((data.dataset_name, data.dataset_path.clone(), corpus.clone()));
+        Ok(corpus)
+    }
+
+    async fn tokenizer(&mut self, source: &str) -> Result<Rc<Tokenizer>> {
+        if !self.tokenizers.contains_key(source) {
+            let path = hub::locate(source).await.map_err(|error| {
+                Skip(format!(
+                    "no tokenizer for {source} ({error:#}); pass --model or --tokenizer, or set HF_TOKEN"
+                ))
+            })?;
+            self.tokenizers.insert(source.to_owned(), Rc::new(Tokenizer::open(&path)?));
+        }
+        Ok(self.tokenizers[source].clone())
+    }
+}
+
+impl Source {
+    pub fn prompts(&self, params: &Params, variant: Variant, count: usize) -> Result<Vec<Prompt>> {
+        let chat = params.backend.protocol() == Protocol::Chat;
+        let sampler = Sampler { data: &params.data, tokenizer: &self.tokenizer, variant, count, chat };
+        match &self.corpus {
+            Some(corpus) => corpus.sample(&sampler),
+            None if params.data.dataset_name == DatasetName::Random => synthetic::random(&sampler),
+            None => synthetic::prefix_repetition(&sampler),
+        }
+    }
+}
+
+impl Data {
+    /// The input and output lengths asked for, where the data set does not decide them itself.
+    pub fn lengths(&self) -> (Option<usize>, Option<usize>) {
+        let input = |own| Some(self.input_len.unwrap_or(own));
+        let (input, output) = match self.dataset_name {
+            DatasetName::Random => (input(self.random_input_len), Some(self.random_output_len)),
+            DatasetName::Sonnet => (input(self.sonnet_input_len), Some(self.sonnet_output_len)),
+            DatasetName::Sharegpt => (None, self.sharegpt_output_len),
+            DatasetName::Custom => (None, self.custom_output_len.try_into().ok()),
+            DatasetName::PrefixRepetition => (
+                Some(self.prefix_repetition_prefix_len + self.prefix_repetition_suffix_len),
+                Some(self.prefix_repetition_output_len),
+            ),
+        };
+        (input, self.output_len.or(output))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,161 @@
+//! Carries out one run, and gives its figures under vLLM's keys.
+
+mod arrivals;
+mod cold;
+mod cost;
+mod load;
+mod metrics;
+mod stats;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::ProgressBar;
+use serde_json::{Map, Value, json};
+
+pub use cold::Profile;
+pub use cost::{Architecture, Sandbox};
+use load::Batch;
+use metrics::Outcome;
+use stats::Sample;
+
+use crate::backend::Requests;
+use crate::dataset::{Library, Prompt, Source};
+use crate::engine::Server;
+use crate::workload::{Kind, Run};
+
+/// The keys and values of a result file.
+pub type Fields = Map<String, Value>;
+
+/// The fields of a JSON object, written as in `json!`.
+macro_rules! fields {
+    ($($object:tt)*) => {
+        match serde_json::json!({$($object)*}) {
+            serde_json::Value::Object(fields) => fields,
+            _ => unreachable!(),
+        }
+    };
+}
+pub(crate) use fields;
+
+pub async fn run(
+    run: &Run,
+    server: &mut Server<'_>,
+    library: &mut Library,
+    progress: &ProgressBar,
+) -> Result<Fields> {
+    match run.kind {
+        Kind::ColdStart { profile, rounds } => cold::profile(run, server, profile, rounds, progress).await,
+        Kind::Startup { cold, warmups, warm } => {
+            cold::startup(run, server, [cold, warmups, warm], progress).await
+        }
+        Kind::Latency { batch_size, warmups } => {
+            Session::open(run, server, library, progress).await?.latency(batch_size, warmups).await
+        }
+        Kind::Nightly | Kind::Serving | Kind::Throughput => {
+            Session::open(run, server, library, progress).await?.serving().await
+        }
+    }
+}
+
+/// A run whose engine is up and whose data set is loaded.
+struct Session<'a> {
+    run: &'a Run,
+    server: &'a Server<'a>,
+    model: String,
+    source: Source,
+    progress: &'a ProgressBar,
+}
+
+impl<'a> Session<'a> {
+    async fn open(
+        run: &'a Run,
+        server: &'a mut Server<'_>,
+        library: &mut Library,
+        progress: &'a ProgressBar,
+    ) -> Result<Self> {
+        // A launch can take minutes, so first find out whether the test has to be skipped.
+        if let Some(model) = run.params.model.as_ref().filter(|_| server.can_restart()) {
+            library.open(&run.params, model).await?;
+        }
+        let launched = server.prepare(run).await?;
+        let model = server.model(run).await?;
+        let source = library.open(&run.params, &model).await?;
+        let session = Self { run, server, model, source, progress };
+        if launched {
+            // Some engines are ready before they have loaded their model.
+            session.warm_up(&[cold::first_token_prompt()], None).await;
+        }
+        Ok(session)
+    }
+
+    async fn serving(&self) -> Result<Fields> {
+        let params = &self.run.params;
+        let prompts = self.source.prompts(params, self.run.variant, params.data.num_prompts)?;
+        if params.load.num_warmups > 0 {
+            let warmup = self.source.prompts(params, self.run.variant.warmup(), 1)?.remove(0);
+            self.warm_up(&vec![warmup; params.load.num_warmups], params.load.max_concurrency).await;
+        }
+        let due = arrivals::schedule(&params.load, prompts.len(), params.data.seed);
+        self.progress.set_length(prompts.len() as u64);
+        let requests = Requests::new(params, &self.model);
+        let batch =
+            Batch { requests: &requests, prompts: &prompts, due: &due, limit: params.load.max_concurrency };
+        let outcomes = self.measure(batch).await?;
+        let mut fields = fields! {"model_id": self.model};
+        fields.extend(metrics::serving(&outcomes, &params.output));
+        if requests.ignore_eos {
+            fields.insert("stopped_early".into(), metrics::stopped_early(&outcomes, &prompts).into());
+        }
+        if self.run.kind == Kind::Throughput {
+            fields.extend(metrics::throughput(&outcomes));
+        }
+        Ok(fields)
+    }
+
+    /// Each iteration sends a batch at once, and lasts until its last answer ends.
+    async fn latency(&self, batch_size: usize, warmups: usize) -> Result<Fields> {
+        let params = &self.run.params;
+        let count = params.data.num_prompts.next_multiple_of(batch_size);
+        let prompts = self.source.prompts(params, self.run.variant, count)?;
+        let warmup = self.source.prompts(params, self.run.variant.warmup(), batch_size)?;
+        for _ in 0..warmups {
+            self.warm_up(&warmup, None).await;
+        }
+        self.progress.set_length(prompts.len() as u64);
+        let requests = Requests::new(params, &self.model);
+        let (mut all, mut latencies) = (Vec::new(), Vec::new());
+        for prompts in prompts.chunks(batch_size) {
+            let due = vec![Duration::ZERO; prompts.len()];
+            let outcomes =
+                self.measure(Batch { requests: &requests, prompts, due: &due, limit: None }).await?;
+            if outcomes.iter().all(|outcome| outcome.answer.is_ok()) {
+                latencies.push(metrics::duration(&outcomes));
+            }
+            all.extend(outcomes);
+        }
+        let mut fields = fields! {"model_id": self.model, "batch_size": batch_size};
+        fields.extend(metrics::counts(&all));
+        if latencies.is_empty() {
+            // No batch was whole, so nothing was measured.
+            fields["completed"] = json!(0);
+        } else {
+            let sample = Sample::new(latencies.iter().copied());
+            fields.extend(fields! {"avg_latency": sample.mean(), "latencies": latencies, "percentiles": sample.offline_percentiles()});
+        }
+        Ok(fields)
+    }
+
+    async fn measure(&self, batch: Batch<'_>) -> Result<Vec<Outcome>> {
+        let records = batch.send(&self.server.client, self.progress).await;
+        let counted = records.into_iter().zip(batch.prompts);
+        counted.map(|(record, prompt)| Outcome::new(record, prompt, &self.source.tokenizer)).collect()
+    }
+
+    /// Failures here are left for the measured requests to meet and count.
+    async fn warm_up(&self, prompts: &[Prompt], limit: Option<usize>) {
+        let requests = Requests::new(&self.run.params, &self.model);
+        let batch = Batch { requests: &requests, prompts, due: &vec![Duration::ZERO; prompts.len()], limit };
+        batch.send(&self.server.client, &ProgressBar::hidden()).await;
+    }
+}

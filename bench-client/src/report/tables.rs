@@ -1,0 +1,161 @@
+//! Which columns each table has. vLLM's tables keep vLLM's headers.
+
+use serde_json::Value;
+
+use super::{RunResult, Table};
+
+/// A header, and the key that fills its column.
+type Column = (&'static str, &'static str);
+
+const NIGHTLY: &[Column] = &[
+    ("Test name", "run_name"),
+    ("GPU", "gpu_type"),
+    ("Successful req.", "completed"),
+    ("Tput (req/s)", "request_throughput"),
+    ("Mean TTFT (ms)", "mean_ttft_ms"),
+    ("Std TTFT (ms)", "std_ttft_ms"),
+    ("Median TTFT (ms)", "median_ttft_ms"),
+    ("Mean ITL (ms)", "mean_itl_ms"),
+    ("Std ITL (ms)", "std_itl_ms"),
+    ("Median ITL (ms)", "median_itl_ms"),
+    ("Mean TPOT (ms)", "mean_tpot_ms"),
+    ("Std TPOT (ms)", "std_tpot_ms"),
+    ("Median TPOT (ms)", "median_tpot_ms"),
+    ("Total Token Tput (tok/s)", "total_token_throughput"),
+    ("Output Tput (tok/s)", "output_throughput"),
+    ("Total input tokens", "total_input_tokens"),
+    ("Total output tokens", "total_output_tokens"),
+    ("Engine", "engine"),
+];
+
+const SERVING: &[Column] = &[
+    ("Test name", "run_name"),
+    ("Model", "model_id"),
+    ("Dataset Name", "dataset_name"),
+    ("Input Len", "input_len"),
+    ("Output Len", "output_len"),
+    ("TP Size", "tensor_parallel_size"),
+    ("PP Size", "pipeline_parallel_size"),
+    ("dtype", "dtype"),
+    ("GPU", "gpu_type"),
+    ("# of req.", "completed"),
+    ("qps", "request_rate"),
+    ("# of max concurrency.", "max_concurrency"),
+    ("Tput (req/s)", "request_throughput"),
+    ("Total Token Tput (tok/s)", "total_token_throughput"),
+    ("Output Tput (tok/s)", "output_throughput"),
+    ("Mean TTFT (ms)", "mean_ttft_ms"),
+    ("Median TTFT (ms)", "median_ttft_ms"),
+    ("P99 TTFT (ms)", "p99_ttft_ms"),
+    ("STD TTFT (ms)", "std_ttft_ms"),
+    ("Mean TPOT (ms)", "mean_tpot_ms"),
+    ("Median", "median_tpot_ms"),
+    ("P99", "p99_tpot_ms"),
+    ("STD TPOT (ms)", "std_tpot_ms"),
+    ("Mean ITL (ms)", "mean_itl_ms"),
+    ("Median ITL (ms)", "median_itl_ms"),
+    ("P99 ITL (ms)", "p99_itl_ms"),
+];
+
+const LATENCY: &[Column] = &[
+    ("Test name", "run_name"),
+    ("GPU", "gpu_type"),
+    ("Mean latency (ms)", "avg_latency"),
+    ("Median latency (ms)", "percentiles/50"),
+    ("P99 latency (ms)", "percentiles/99"),
+];
+
+const THROUGHPUT: &[Column] = &[
+    ("Test name", "run_name"),
+    ("GPU", "gpu_type"),
+    ("# of req.", "num_requests"),
+    ("Total # of tokens", "total_num_tokens"),
+    ("Elapsed time (s)", "elapsed_time"),
+    ("Tput (req/s)", "requests_per_second"),
+    ("Tput (tok/s)", "tokens_per_second"),
+];
+
+const STARTUP: &[Column] = &[
+    ("Test name", "run_name"),
+    ("GPU", "gpu_type"),
+    ("Mean cold startup (s)", "avg_cold_startup_time"),
+    ("Mean warm startup (s)", "avg_warm_startup_time"),
+];
+
+/// Keys inside a result's `cold` and `warm`.
+const PHASE: &[Column] = &[
+    ("Total (ms)", "total_ms"),
+    ("Start (ms)", "start_ms"),
+    ("Download (ms)", "download_ms"),
+    ("Init (ms)", "init_ms"),
+    ("Generation (ms)", "generation_ms"),
+    ("Other (ms)", "other_ms"),
+    ("Output tokens", "output_tokens"),
+    ("GB-s (est.)", "cost_estimate/gb_seconds"),
+    ("$/M tokens (est.)", "cost_estimate/dollars_per_million_tokens"),
+];
+
+const OVERVIEW: &[Column] = &[
+    ("Run", "run_name"),
+    ("OK", "completed"),
+    ("Failed", "failed"),
+    ("Req/s", "request_throughput"),
+    ("Output tok/s", "output_throughput"),
+    ("Total tok/s", "total_token_throughput"),
+    ("TTFT (ms)", "median_ttft_ms"),
+    ("TPOT (ms)", "median_tpot_ms"),
+    ("ITL (ms)", "median_itl_ms"),
+    ("E2EL (ms)", "median_e2el_ms"),
+];
+
+pub fn nightly(results: &[&RunResult]) -> Table {
+    table("Nightly tests", NIGHTLY, results, &["nightly"])
+}
+
+/// The tables of `benchmark_results.md`.
+pub fn others(results: &[&RunResult]) -> Vec<Table> {
+    std::iter::once(table("Serving tests", SERVING, results, &["serving"])).chain(offline(results)).collect()
+}
+
+/// Every run, in tables narrow enough for a screen.
+pub fn overview(results: &[&RunResult]) -> Vec<Table> {
+    let online = table("Serving (latencies are medians)", OVERVIEW, results, &["nightly", "serving"]);
+    std::iter::once(online).chain(offline(results)).filter(|table| !table.is_empty()).collect()
+}
+
+fn offline(results: &[&RunResult]) -> [Table; 4] {
+    let mut latency = table("Latency tests", LATENCY, results, &["latency"]);
+    for cell in latency.rows.iter_mut().flatten() {
+        if let Some(seconds) = cell.as_f64() {
+            *cell = (seconds * 1000.0).into();
+        }
+    }
+    let throughput = table("Throughput tests", THROUGHPUT, results, &["throughput"]);
+    [latency, throughput, table("Startup tests", STARTUP, results, &["startup"]), cold_starts(results)]
+}
+
+fn cold_starts(results: &[&RunResult]) -> Table {
+    let row = |result: &RunResult, phase: &str| {
+        let names = [result.get("engine").clone(), result.get("profile").clone(), phase.into()];
+        let figures = PHASE.iter().map(|(_, key)| result.get(&format!("{phase}/{key}")).clone());
+        result.get(phase).is_object().then(|| names.into_iter().chain(figures).collect::<Vec<Value>>())
+    };
+    Table {
+        title: "Cold starts (the median request)",
+        headers: ["Engine", "Profile", "State"]
+            .into_iter()
+            .chain(PHASE.iter().map(|column| column.0))
+            .collect(),
+        rows: results
+            .iter()
+            .flat_map(|result| [row(result, "cold"), row(result, "warm")])
+            .flatten()
+            .collect(),
+    }
+}
+
+fn table(title: &'static str, columns: &[Column], results: &[&RunResult], kinds: &[&str]) -> Table {
+    let row = |result: &&RunResult| columns.iter().map(|(_, key)| result.get(key).clone()).collect();
+    let rows = results.iter().filter(|result| kinds.contains(&result.kind())).map(row).collect();
+    Table { title, headers: columns.iter().map(|column| column.0).collect(), rows }
+}

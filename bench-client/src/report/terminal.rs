@@ -1,0 +1,54 @@
+//! Results on the terminal.
+
+use super::table::cell;
+use super::{RunResult, Table, tables};
+use crate::text;
+
+const LATENCIES: [(&str, &str); 5] = [
+    ("TTFT", "ttft"),
+    ("TPOT", "tpot"),
+    ("ITL", "itl"),
+    ("E2EL", "e2el"),
+    ("Wait for a slot", "client_queue_time"),
+];
+
+pub fn print_run(result: &RunResult) {
+    let show = |key| cell(result.get(key));
+    text::say(format_args!(
+        "\n{}: {} succeeded, {} failed",
+        show("run_name"),
+        show("completed"),
+        show("failed")
+    ));
+    if result.number("output_throughput").is_some() {
+        let goodput = result.number("request_goodput").map(|goodput| format!(" (goodput {goodput:.2})"));
+        let throughput = format!(
+            "  {} s, {} requests/s{}, {} output tokens/s, {} tokens/s in all",
+            show("duration"),
+            show("request_throughput"),
+            goodput.unwrap_or_default(),
+            show("output_throughput"),
+            show("total_token_throughput"),
+        );
+        let row = |(name, metric): (&str, &str)| {
+            let figures = ["mean", "median", "p99"]
+                .map(|statistic| result.get(&format!("{statistic}_{metric}_ms")).clone());
+            std::iter::once(name.into()).chain(figures).collect()
+        };
+        let table = Table {
+            title: "",
+            headers: vec!["ms", "Mean", "Median", "P99"],
+            rows: LATENCIES.map(row).into(),
+        };
+        text::say(throughput + &table.aligned());
+    }
+    for warning in result.warnings() {
+        text::note(format_args!("  warning: {}", text::printable(&warning)));
+    }
+}
+
+pub fn print_summary(results: &[RunResult]) {
+    for table in tables::overview(&results.iter().collect::<Vec<_>>()) {
+        text::say(format_args!("\n{}", table.aligned()));
+    }
+}

@@ -1,0 +1,158 @@
+//! The main command: plan every run, then measure engine after engine.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::cli::Cli;
+use crate::dataset::Library;
+use crate::engine::{Down, Engine, Server};
+use crate::report::{self, RunResult};
+use crate::workload::{Plan, Run, Workload};
+use crate::{Skip, Status, host, measure, text};
+
+pub fn run(cli: &Cli) -> Result<Status> {
+    cli.flags.params()?;
+    let workload = match cli.workload.as_deref().map(Workload::open).transpose() {
+        Err(error) if error.is::<Skip>() => {
+            text::note(format_args!("skipped {error:#}"));
+            return Ok(if cli.dry_run { Status::Success } else { Status::Failure });
+        }
+        other => other?,
+    };
+    let engines = Engine::all(cli)?;
+    let plans =
+        engines.iter().map(|engine| plan(cli, workload.as_ref(), engine)).collect::<Result<Vec<_>>>()?;
+    plans.iter().flat_map(|plan| &plan.notes).for_each(text::note);
+    if cli.dry_run {
+        plans.iter().flat_map(|plan| &plan.runs).for_each(|run| text::say(text::printable(&run.name)));
+        return Ok(Status::Success);
+    }
+    let folder = &cli.result_dir;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    host::allow_many_connections();
+    let mut sweep = Sweep { cli, library: Library::default(), results: Vec::new(), failed: false };
+    let interrupted = tokio::runtime::Runtime::new()?.block_on(sweep.measure_all(&engines, &plans))?;
+    sweep.conclude(interrupted)
+}
+
+fn plan(cli: &Cli, workload: Option<&Workload>, engine: &Engine) -> Result<Plan> {
+    let mut plan = Plan::default();
+    if let Some((workload, path)) = workload.zip(cli.workload.as_ref()) {
+        plan = Plan::for_workload(workload, engine, &cli.selection)
+            .with_context(|| path.display().to_string())?;
+    } else if cli.cold.profiles.is_empty() {
+        ensure!(
+            engine.parameters.iter().next().is_some(),
+            "nothing to run; pass --workload, --cold-start, or a run's flags"
+        );
+        plan.add_single(engine, cli.result_filename.as_deref())?;
+    }
+    for &profile in &cli.cold.profiles {
+        plan.add_cold_start(engine, profile, cli.cold.cold_rounds.into())?;
+    }
+    Ok(plan)
+}
+
+struct Sweep<'a> {
+    cli: &'a Cli,
+    library: Library,
+    results: Vec<RunResult>,
+    failed: bool,
+}
+
+impl Sweep<'_> {
+    /// Returns whether a signal cut the sweep short. Either way every engine is stopped or restored.
+    async fn measure_all(&mut self, engines: &[Engine], plans: &[Plan]) -> Result<bool> {
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
+        let mut stop =
+            futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
+        for (engine, plan) in engines.iter().zip(plans).filter(|(_, plan)| !plan.runs.is_empty()) {
+            let mut server = None;
+            let measure = async {
+                let server =
+                    server.insert(Server::new(engine, &self.cli.target, &self.cli.result_dir).await?);
+                self.measure_engine(server, &plan.runs).await
+            };
+            let outcome = tokio::select! {
+                biased;
+                _ = &mut stop => None,
+                outcome = measure => Some(outcome),
+            };
+            let interrupted = outcome.is_none();
+            self.check(outcome.unwrap_or(Ok(())));
+            if let Some(server) = server {
+                self.check(server.close().await);
+            }
+            if interrupted {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn measure_engine(&mut self, server: &mut Server<'_>, runs: &[Run]) -> Result<()> {
+        // What stops one run of a test would stop its others.
+        for test in runs.chunk_by(|a, b| a.test == b.test) {
+            for run in test {
+                let Err(error) = self.measure_run(server, run).await else { continue };
+                if error.is::<Down>() && !server.engine.varies_by_test() {
+                    return Err(error.context(run.engine.clone()));
+                }
+                let what = text::printable(&format!("{} on {}", run.test, run.engine));
+                match error.downcast::<Skip>() {
+                    Ok(reason) => text::note(format_args!("skipped {what}: {reason}")),
+                    Err(error) => self.check(Err(error.context(what))),
+                }
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn measure_run(&mut self, server: &mut Server<'_>, run: &Run) -> Result<()> {
+        let progress = self.progress_bar(run)?;
+        let figures = measure::run(run, server, &mut self.library, &progress).await?;
+        progress.finish_and_clear();
+        let result = RunResult::save(run, server, figures, &self.cli.result_dir)?;
+        report::print_run(&result);
+        self.failed |= !result.succeeded();
+        self.results.push(result);
+        Ok(())
+    }
+
+    fn progress_bar(&self, run: &Run) -> Result<ProgressBar> {
+        if self.cli.no_progress {
+            return Ok(ProgressBar::hidden());
+        }
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} {elapsed}")?;
+        let bar = ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear);
+        bar.set_message(text::printable(&run.name));
+        bar.enable_steady_tick(Duration::from_secs(1));
+        Ok(bar)
+    }
+
+    fn check(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            text::note(format_args!("error: {error:#}"));
+            self.failed = true;
+        }
+    }
+
+    fn conclude(self, interrupted: bool) -> Result<Status> {
+        if self.results.is_empty() {
+            text::note("No run finished.");
+        } else {
+            report::print_summary(&self.results);
+            report::write_summaries(&self.cli.result_dir)?;
+        }
+        Ok(match () {
+            () if interrupted => Status::Interrupted,
+            () if self.failed || self.results.is_empty() => Status::Failure,
+            () => Status::Success,
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Text on its way in from files, and on its way out to the terminal and to file names.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
+}
+
+/// Reads a text file and hands it to `parse`. Every error names the file.
+pub fn load<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let read = || {
+        let text = decode(&std::fs::read(path)?)?;
+        parse(&text)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+pub fn load_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    load(path, |text| Ok(serde_json::from_str(text)?))
+}
+
+/// Replaces `path` in one step, so that an interruption leaves no half-written file.
+pub fn save(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    std::fs::write(&partial, contents)
+        .and_then(|()| std::fs::rename(&partial, path))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
+    save(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// One line of text, with control characters spelled out so that a terminal cannot act on them.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().collect() } else { c.to_string() }).collect()
+}
+
+/// A name as one harmless path component, short enough to take any of our extensions.
+pub fn file_stem(name: &str) -> String {
+    const MAX_BYTES: usize = 200;
+    let keep = |at: usize, c: char| c.is_alphanumeric() || (at > 0 && "-.+=@".contains(c));
+    let mut stem: String = name.char_indices().map(|(at, c)| if keep(at, c) { c } else { '_' }).collect();
+    stem.truncate(stem.floor_char_boundary(MAX_BYTES));
+    stem
+}
+
+/// Prints results to standard output.
+pub fn say(message: impl Display) {
+    write_lines(std::io::stdout().lock(), message);
+}
+
+/// Prints progress and problems to standard error.
+pub fn note(message: impl Display) {
+    write_lines(std::io::stderr().lock(), message);
+}
+
+fn write_lines(mut stream: impl Write, message: impl Display) {
+    for line in message.to_string().split('\n') {
+        // A closed pipe must not end a sweep that still has engines to stop and results to save.
+        let _ = writeln!(stream, "{}", printable(line));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_folder_or_drive_the_terminal() {
+        assert_eq!(file_stem("../../etc/x y"), "_._.._etc_x_y");
+        assert_eq!(file_stem("serving_qwen1.7B_qps_0.5"), "serving_qwen1.7B_qps_0.5");
+        assert_eq!(file_stem(&"é".repeat(300)).len(), 200);
+        assert_eq!(printable("a\u{1b}[2J\nb"), "a\\u{1b}[2J\\nb");
+    }
+}

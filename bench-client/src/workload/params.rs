@@ -1,0 +1,328 @@
+//! What describes one run. A workload's keys are `vllm bench serve`'s flags, so one parser reads both.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use reqwest::header::{HeaderName, HeaderValue};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
+
+use crate::backend::Backend;
+
+/// The most prompts in a run, and the most tokens in a prompt or an answer.
+pub const MAX_COUNT: u64 = 1_000_000;
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct Params {
+    /// The model [default: the first that the server lists]
+    #[arg(long, help_heading = "Requests")]
+    pub model: Option<String>,
+    /// The model's name in requests, if the server knows it by another
+    #[arg(long, value_name = "NAME", help_heading = "Requests")]
+    pub served_model_name: Option<String>,
+    /// A Hub id, a folder or a tokenizer.json [default: the model]
+    #[arg(long, help_heading = "Requests")]
+    pub tokenizer: Option<String>,
+    /// The server's protocol. It also picks the sections of a nightly file
+    #[arg(long, alias = "endpoint-type", default_value = "openai", help_heading = "Requests")]
+    pub backend: Backend,
+    /// The request path [default: the backend's]
+    #[arg(long, value_name = "PATH", value_parser = path, help_heading = "Requests")]
+    pub endpoint: Option<String>,
+    /// Extra request headers; never written to results
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1.., value_parser = header, help_heading = "Requests")]
+    #[serde(skip)]
+    pub header: Vec<(HeaderName, HeaderValue)>,
+    /// Generate the whole output length; implied by the random data set
+    #[arg(long, help_heading = "Requests")]
+    pub ignore_eos: bool,
+    /// A JSON object merged into each request; null removes a field
+    #[arg(long, value_name = "JSON", value_parser = object, help_heading = "Requests")]
+    pub extra_body: Option<Map<String, Value>>,
+    #[command(flatten, next_help_heading = "Sampling (OpenAI backends; the server's default if absent)")]
+    #[serde(flatten)]
+    pub sampling: Sampling,
+    #[command(flatten, next_help_heading = "Data set")]
+    #[serde(flatten)]
+    pub data: Data,
+    #[command(flatten, next_help_heading = "Load")]
+    #[serde(flatten)]
+    pub load: Load,
+    #[command(flatten, next_help_heading = "Results")]
+    #[serde(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct Sampling {
+    /// 0 is greedy
+    #[arg(long)]
+    pub temperature: Option<f64>,
+    /// Keep the likeliest tokens up to this total probability
+    #[arg(long)]
+    pub top_p: Option<f64>,
+    /// Keep this many of the likeliest tokens
+    #[arg(long, allow_negative_numbers = true)]
+    pub top_k: Option<i64>,
+    /// Drop tokens below this share of the best one's probability
+    #[arg(long)]
+    pub min_p: Option<f64>,
+    /// Penalise tokens by how often they occurred
+    #[arg(long, allow_negative_numbers = true)]
+    pub frequency_penalty: Option<f64>,
+    /// Penalise tokens that occurred
+    #[arg(long, allow_negative_numbers = true)]
+    pub presence_penalty: Option<f64>,
+    /// Divide the scores of tokens that occurred
+    #[arg(long)]
+    pub repetition_penalty: Option<f64>,
+    /// Ask completions for this many log-probabilities per token
+    #[arg(long, value_name = "N")]
+    #[serde(skip)]
+    pub logprobs: Option<u32>,
+}
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct Data {
+    /// Where prompts come from
+    #[arg(long, value_name = "NAME", default_value = "random")]
+    pub dataset_name: DatasetName,
+    /// The file of a sharegpt, sonnet or custom data set
+    #[arg(long, value_name = "FILE")]
+    pub dataset_path: Option<PathBuf>,
+    /// Requests in a run
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = count(1))]
+    pub num_prompts: usize,
+    /// Seeds prompts and arrival times
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Prompt tokens of the random and sonnet data sets, over their own flags
+    #[arg(long, value_name = "TOKENS", value_parser = count(1))]
+    pub input_len: Option<usize>,
+    /// Output tokens of any data set, over its own flag
+    #[arg(long, value_name = "TOKENS", value_parser = count(1))]
+    pub output_len: Option<usize>,
+    /// Prompt tokens, without the shared prefix
+    #[arg(long, value_name = "TOKENS", default_value_t = 1024, value_parser = count(1))]
+    pub random_input_len: usize,
+    /// Output tokens
+    #[arg(long, value_name = "TOKENS", default_value_t = 128, value_parser = count(1))]
+    pub random_output_len: usize,
+    /// Extra tokens that all prompts start with
+    #[arg(long, value_name = "TOKENS", default_value_t = 0, value_parser = count(0))]
+    pub random_prefix_len: usize,
+    /// Lengths vary by this share either way; 1, the default of old files, means not at all
+    #[arg(long, value_name = "RATIO", default_value_t = 0.0, value_parser = within(0.0, 1.0))]
+    pub random_range_ratio: f64,
+    /// Output tokens [default: the length of the recorded answer]
+    #[arg(long, value_name = "TOKENS", value_parser = count(1))]
+    pub sharegpt_output_len: Option<usize>,
+    /// Prompt tokens, the shared prefix included
+    #[arg(long, value_name = "TOKENS", default_value_t = 550, value_parser = count(1))]
+    pub sonnet_input_len: usize,
+    /// Output tokens
+    #[arg(long, value_name = "TOKENS", default_value_t = 150, value_parser = count(1))]
+    pub sonnet_output_len: usize,
+    /// Tokens that all prompts start with
+    #[arg(long, value_name = "TOKENS", default_value_t = 200, value_parser = count(0))]
+    pub sonnet_prefix_len: usize,
+    /// Tokens in each shared prefix
+    #[arg(long, value_name = "TOKENS", default_value_t = 256, value_parser = count(1))]
+    pub prefix_repetition_prefix_len: usize,
+    /// Tokens after the prefix
+    #[arg(long, value_name = "TOKENS", default_value_t = 256, value_parser = count(0))]
+    pub prefix_repetition_suffix_len: usize,
+    /// How many prefixes there are
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = count(1))]
+    pub prefix_repetition_num_prefixes: usize,
+    /// Output tokens
+    #[arg(long, value_name = "TOKENS", default_value_t = 128, value_parser = count(1))]
+    pub prefix_repetition_output_len: usize,
+    /// Output tokens, or -1 for each row's `output_tokens`
+    #[arg(long, value_name = "TOKENS", default_value_t = 256, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(i64).range(-1..=MAX_COUNT as i64))]
+    pub custom_output_len: i64,
+    /// Send sonnet and custom prompts without the model's chat template
+    #[arg(long, alias = "custom-skip-chat-template")]
+    pub skip_chat_template: bool,
+    /// Take a file's prompts in order
+    #[arg(long)]
+    pub disable_shuffle: bool,
+    /// Send fewer requests when a file has too few prompts, in place of repeating some
+    #[arg(long)]
+    pub no_oversample: bool,
+}
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct Load {
+    /// Requests a second; `inf` sends all at once
+    #[arg(long, value_name = "RATE", default_value = "inf")]
+    pub request_rate: Rate,
+    /// Shape of the gamma distribution of gaps: 1 is Poisson, less is burstier, `inf` is even
+    #[arg(long, value_name = "SHAPE", default_value = "1")]
+    pub burstiness: Rate,
+    /// The most requests in flight
+    #[arg(long, value_name = "N", value_parser = count(1))]
+    pub max_concurrency: Option<usize>,
+    /// Unmeasured requests before the run
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = count(0))]
+    pub num_warmups: usize,
+    /// Move the rate from --ramp-up-start-rps to --ramp-up-end-rps over the run
+    #[arg(long, value_name = "STRATEGY")]
+    pub ramp_up_strategy: Option<Ramp>,
+    /// The rate of the first request
+    #[arg(long, value_name = "RATE", value_parser = within(Rate::MIN, 1e9))]
+    pub ramp_up_start_rps: Option<f64>,
+    /// The rate of the last request
+    #[arg(long, value_name = "RATE", value_parser = within(Rate::MIN, 1e9))]
+    pub ramp_up_end_rps: Option<f64>,
+}
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct Output {
+    /// The engine's name in results [default: the backend, or a nightly file's section]
+    #[arg(long)]
+    pub label: Option<String>,
+    /// Limits that a request must meet to count as goodput, such as `ttft:500 tpot:50 e2el:5000`
+    #[arg(long, value_name = "METRIC:MS", num_args = 1..)]
+    pub goodput: Vec<Limit>,
+    /// Percentiles to report beside the median and the 99th
+    #[arg(long, value_name = "P,P", value_delimiter = ',', value_parser = within(0.0, 100.0))]
+    pub metric_percentiles: Vec<f64>,
+    /// Extra strings for the result file
+    #[arg(long, value_name = "KEY=VALUE", num_args = 1.., value_parser = pair)]
+    pub metadata: Vec<(String, String)>,
+    /// Also save each request's lengths, times, text and error
+    #[arg(long)]
+    pub save_detailed: bool,
+    /// Accepted as vLLM's flag; results are always saved
+    #[arg(long)]
+    #[serde(skip)]
+    save_result: bool,
+    /// Accepted as vLLM's flag; every metric is always reported
+    #[arg(long, value_name = "NAMES")]
+    #[serde(skip)]
+    percentile_metrics: Option<String>,
+    /// Accepted as vLLM's flag; no model's code is ever run
+    #[arg(long)]
+    #[serde(skip)]
+    trust_remote_code: bool,
+}
+
+impl Params {
+    /// Checks what no single flag can.
+    pub fn validate(&self) -> Result<()> {
+        let load = &self.load;
+        ensure!(
+            load.ramp_up_strategy.is_none() || load.ramp_up_start_rps.and(load.ramp_up_end_rps).is_some(),
+            "`ramp_up_strategy` needs `ramp_up_start_rps` and `ramp_up_end_rps`"
+        );
+        ensure!(self.data.custom_output_len != 0, "`custom_output_len` must be positive, or -1");
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum DatasetName {
+    Random,
+    Sharegpt,
+    Sonnet,
+    PrefixRepetition,
+    Custom,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Ramp {
+    Linear,
+    Exponential,
+}
+
+/// A positive number or infinity, which JSON spells "inf".
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate(pub f64);
+
+impl Rate {
+    const MIN: f64 = 0.001;
+}
+
+impl FromStr for Rate {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let rate = text.trim().parse().ok().filter(|rate| *rate >= Self::MIN);
+        rate.map(Self).with_context(|| format!("expected a number of at least {}, or inf", Self::MIN))
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Serialize for Rate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_finite() { serializer.serialize_f64(self.0) } else { serializer.serialize_str("inf") }
+    }
+}
+
+/// A goodput limit, in milliseconds.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Limit {
+    Ttft(f64),
+    Tpot(f64),
+    E2el(f64),
+}
+
+impl FromStr for Limit {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let milliseconds = within(0.0, f64::INFINITY);
+        Ok(match text.split_once(':') {
+            Some(("ttft", limit)) => Self::Ttft(milliseconds(limit)?),
+            Some(("tpot", limit)) => Self::Tpot(milliseconds(limit)?),
+            Some(("e2el", limit)) => Self::E2el(milliseconds(limit)?),
+            _ => bail!("expected ttft:MS, tpot:MS or e2el:MS"),
+        })
+    }
+}
+
+fn count(least: u64) -> RangedU64ValueParser<usize> {
+    (least..=MAX_COUNT).into()
+}
+
+pub fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64> + Clone {
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
+        number.with_context(|| format!("expected a number from {least} to {most}"))
+    }
+}
+
+fn path(text: &str) -> Result<String> {
+    ensure!(text.starts_with('/'), "expected a path that starts with /");
+    Ok(text.to_owned())
+}
+
+fn pair(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
+    let (name, value) = pair(text)?;
+    Ok((name.parse()?, value.parse()?))
+}
+
+/// vLLM's runner passes values through a shell, so files put quotes around JSON in a string.
+fn object(text: &str) -> Result<Map<String, Value>> {
+    Ok(serde_json::from_str(text.trim_matches('\''))?)
+}

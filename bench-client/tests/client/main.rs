@@ -1,0 +1,10 @@
+//! Runs the `bench-client` binary against servers on loopback.
+
+mod backends;
+mod engines;
+mod files;
+mod lambda;
+mod load;
+mod reports;
+mod scripted;
+mod support;

@@ -1,0 +1,150 @@
+//! Result files, dashboard records, `compare` and `matrix`, against expected output.
+
+use serde_json::{Value, json};
+
+use crate::support::{Bench, Finished, nightly_test};
+
+fn serving_test(name: &str, model: &str, tensor_parallel: u32) -> Value {
+    json!({
+        "test_name": name, "qps_list": [100],
+        "server_parameters": {"model": model, "tensor_parallel_size": tensor_parallel},
+        "client_parameters": {"model": model, "backend": "vllm", "random-input-len": 8, "random-output-len": 4, "num_prompts": 2},
+    })
+}
+
+#[test]
+fn a_serving_run_writes_vllms_files_and_dashboard_records() {
+    let bench = Bench::new();
+    bench.write("w.json", json!([serving_test("serving_a", "big/model", 2)]));
+    let mut command =
+        bench.command("--workload w.json --base-url $URL --model words --metadata team=blue completed=no");
+    command.envs([("SAVE_TO_PYTORCH_BENCHMARK_FORMAT", "1"), ("GITHUB_SHA", "abc"), ("GITHUB_RUN_ID", "7")]);
+    Finished::from(command.output().unwrap()).expect(0);
+    let file = |extension: &str| bench.json(&format!("results/serving_a_qps_100_concurrency_2.{extension}"));
+
+    let result = file("json");
+    let expected = json!({
+        "backend": "vllm", "endpoint_type": "vllm", "model_id": "words", "tokenizer_id": "words", "num_prompts": 2, "team": "blue",
+        "request_rate": 100.0, "burstiness": 1.0, "max_concurrency": 2, "completed": 2, "failed": 0, "request_goodput": null,
+    });
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(result.get(key), Some(value), "{key}"));
+    assert_eq!(result["overrides"]["model"], json!({"workload": "big/model", "used": "words"}));
+    assert_eq!(file("commands")["server_command"], "already-running --model words");
+    assert!(file("commands")["client_command"].as_str().unwrap().contains(" --random-input-len 8 "));
+    assert!(
+        bench
+            .read("results/benchmark_results.md")
+            .contains("\n| serving_a_qps_100_concurrency_2 | words | random | 8 | 4 | 2 | 1 | - | ")
+    );
+
+    let records = file("pytorch.json");
+    let names = ["ttft", "tpot", "itl"]
+        .map(|metric| ["mean", "median", "std", "p99"].map(|statistic| format!("{statistic}_{metric}_ms")));
+    assert_eq!(records.as_array().unwrap().len(), 12);
+    for (record, name) in records.as_array().unwrap().iter().zip(names.concat()) {
+        let expected = json!({
+            "/schema_version": "v3", "/head_sha": "abc", "/workflow_id": 7, "/benchmark/name": "vLLM benchmark", "/model/name": "words",
+            "/benchmark/extra_info/args/request_rate": 100.0, "/benchmark/extra_info/args/tensor_parallel_size": 2,
+            "/metric/name": name, "/metric/benchmark_values": [result[&name]], "/metric/extra_info/output_throughput": result["output_throughput"],
+            "/runners/0/name": file("commands")["gpu_type"], "/runners/0/gpu_count": 0, "/runners/0/gpu_info": "",
+        });
+        expected
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(path, value)| assert_eq!(record.pointer(path), Some(value), "{path}"));
+        assert!(record["runners"][0]["cpu_count"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn names_stay_text_in_every_output() {
+    let bench = Bench::new();
+    bench.write("w.json", json!([nightly_test("../<script>|\u{1b}[2J\n# x", json!(["inf"]))]));
+    let finished = bench.run("--workload w.json --base-url $URL --label '<img src=x>'").expect(0);
+    assert!(!(finished.stdout + &finished.stderr).contains('\u{1b}'));
+    assert_eq!(bench.json("results/_img_src=x__..__script____2J___x_qps_inf.json")["engine"], "<img src=x>");
+    let (page, table) = (bench.read("results/report.html"), bench.read("results/nightly_results.md"));
+    for output in [&page, &table] {
+        assert!(
+            !output.contains("<script") && !output.contains("<img") && output.contains("&lt;img src=x&gt;")
+        );
+    }
+    assert_eq!((page.matches("<svg").count(), table.lines().count()), (6, 5));
+    std::fs::remove_file(bench.path("results/report.html")).unwrap();
+    bench.run("report results").expect(0);
+    assert_eq!(bench.read("results/report.html"), page);
+}
+
+#[test]
+fn compare_fails_on_what_got_worse_past_the_threshold() {
+    let bench = Bench::new();
+    let result = |throughput: f64, ttft: f64, failed: u32| json!({"completed": 9, "failed": failed, "output_throughput": throughput, "median_ttft_ms": ttft});
+    for run in ["a", "b", "c", "gone"] {
+        bench.write(&format!("old/{run}.json"), result(100.0, 50.0, 0));
+    }
+    bench.write("new/a.json", result(90.0, 40.0, 0));
+    bench.write("new/b.json", result(80.0, 60.0, 0));
+    bench.write("new/c.json", result(100.0, 50.0, 1));
+    bench.write("new/table.json", json!([]));
+    let expected = "\
+better  a  median_ttft_ms  50.00 -> 40.00 (-20.0%)
+worse   b  output_throughput  100.00 -> 80.00 (-20.0%)
+worse   b  median_ttft_ms  50.00 -> 60.00 (+20.0%)
+worse   c  failed  0 -> 1
+worse   gone  is missing
+6 figures compared, threshold 10%, regressions: 4
+";
+    assert_eq!(bench.run("compare old new").expect(1).stdout, expected);
+    bench.run("compare old old").expect(0);
+    bench.run("compare old/a.json new/b.json").expect(1);
+    bench.run("compare old/a.json new/b.json --threshold 25").expect(0);
+    bench.run("compare old/a.json new/a.json --threshold 5 --metric median_ttft_ms").expect(0);
+    bench.run("compare old new --metric misspelt").expect(2);
+    bench.run("compare old words").expect(2);
+}
+
+#[test]
+fn the_matrix_pairs_each_model_with_the_runners_that_can_hold_it() {
+    let bench = Bench::new();
+    let cpu = [
+        serving_test("serving_a", "Org/Small", 1),
+        serving_test("serving_b", "org/small", 4),
+        serving_test("serving_c", "Org/Big", 2),
+    ];
+    bench.write("all/cpu/serving-tests.json", json!(cpu));
+    bench.write("all/cpu/nightly-tests.json", json!([nightly_test("n", json!([1]))]));
+    bench.write("all/cuda/serving-tests.json", json!([serving_test("serving_a", "Org/Huge", 8)]));
+    let runner = |label: &str, devices: u32| {
+        format!("[[runner]]\nlabel = '{label}'\nplatform = 'cpu'\ndevices = {devices}\n")
+    };
+    bench.write(
+        "all/runners.toml",
+        runner("one", 1) + &runner("two", 2) + &runner("picky", 2) + "skip_models = ['Org/Small']",
+    );
+    let finished = bench.run("matrix all").expect(0);
+    let pairs = [("one", "org/small"), ("two", "org/small"), ("two", "org/big"), ("picky", "org/big")];
+    let include = pairs.map(|(runner, models)| json!({"runner": runner, "models": models}));
+    assert_eq!(finished.stdout, format!("{}\n", json!({"include": include})));
+    assert_eq!(
+        finished.stderr,
+        "skipped org/big on one: tensor-parallel size 2, and it holds 1\nskipped cuda: it has no runner\n"
+    );
+    assert_eq!(
+        bench.run("matrix all --models Org/Big").expect(0).stdout,
+        format!("{}\n", json!({"include": include[2..]}))
+    );
+}
+
+#[test]
+fn our_own_matrix_has_both_architectures() {
+    let output =
+        Bench::new().command("matrix").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/workloads")).output();
+    let model = "huggingfacetb/smollm2-135m-instruct";
+    let expected = json!({"include": [{"runner": "ubuntu-24.04-arm", "models": model}, {"runner": "ubuntu-24.04", "models": model}]});
+    assert_eq!(Finished::from(output.unwrap()).expect(0).stdout, format!("{expected}\n"));
+}
