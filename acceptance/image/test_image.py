@@ -3,37 +3,44 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from function import Function, emulator_arguments
-from harness import KEY, chat, free_port, post, running
+from harness import KEY, MODEL, chat, free_port, post, running
 
 ROOT = Path(os.environ["IMAGE_ROOT"])
 IMAGE = json.loads(os.environ["IMAGE_JSON"])["OCIv1"]
 CONFIG = IMAGE["config"]
 IS_ARM = os.environ["IMAGE_ARCHITECTURE"] == "arm64"
+SERVER = [*(["/mnt/qemu-aarch64-static", "-cpu", "neoverse-n1"] if IS_ARM else []), *CONFIG["Entrypoint"]]
 CHAT = "/v1/chat/completions"
 
 # Runs in a mount namespace of its own. The image's /mnt holds the programs that a platform would supply.
 ENTER = """
 set -e
 root=$1 tools=$2 user=$3; shift 3
-mkdir -p "$root/proc" "$root/dev" "$root/mnt"; touch "$root/dev/null"
+mkdir -p "$root/proc" "$root/dev" "$root/mnt"; touch "$root/dev/null"; cp /etc/hosts /etc/resolv.conf "$root/etc"
 mount --bind "$root" "$root"; mount -o remount,bind,ro "$root"
 mount -t proc proc "$root/proc"; mount --bind /dev/null "$root/dev/null"; mount --bind "$tools" "$root/mnt"
 exec env -i $VARIABLES "$(command -v chroot)" --userspec "$user" "$root" "$@"
 """
 
 
-def container(folder, command, port, **variables):
+def inside(folder, command, **variables):
+    """The command line and the environment that run `command` in the image."""
     tools = folder / "tools"
     tools.mkdir(mode=0o755)
     shutil.copy(shutil.which("qemu-aarch64-static" if IS_ARM else "aws-lambda-rie"), tools)
     settings = {"TEALIGHT_HOST": "127.0.0.1", "AWS_EC2_METADATA_DISABLED": "true", **variables}
     pairs = " ".join([*CONFIG["Env"], *(f"{name}={value}" for name, value in settings.items())])
     enter = ["unshare", "--mount", "sh", "-c", ENTER, "enter", ROOT, tools, CONFIG["User"], *command]
-    return running(enter, {"VARIABLES": pairs}, folder / "container.log", port)
+    return enter, {"VARIABLES": pairs, "PATH": os.environ["PATH"]}
+
+
+def container(folder, command, port, **variables):
+    return running(*inside(folder, command, **variables), folder / "container.log", port)
 
 
 def test_the_image_is_small_and_of_its_architecture():
@@ -50,12 +57,16 @@ def test_the_image_is_small_and_of_its_architecture():
 
 def test_it_answers_as_a_user_who_is_not_root(tmp_path):
     port = free_port()
-    emulator = ["/mnt/qemu-aarch64-static", "-cpu", "neoverse-n1"] if IS_ARM else []
-    with container(tmp_path, [*emulator, *CONFIG["Entrypoint"]], port, TEALIGHT_PORT=port) as pid:
+    with container(tmp_path, SERVER, port, TEALIGHT_PORT=port) as pid:
         status, body = post(f"http://127.0.0.1:{port}{CHAT}", chat())
         assert "\nUid:\t65532\t65532\t" in Path(f"/proc/{pid}/status").read_text()
     assert status == 200, body
     assert "Paris" in json.loads(body)["choices"][0]["message"]["content"]
+
+
+def test_it_can_resolve_names_and_check_certificates(tmp_path):
+    command, variables = inside(tmp_path, [*SERVER, "manifest", MODEL], HF_ENDPOINT=os.environ.get("HF_ENDPOINT", ""))
+    assert json.loads(subprocess.check_output(command, env=variables, timeout=300))["model"] == MODEL
 
 
 @pytest.mark.skipif(IS_ARM, reason="the stand-in adapter is built for x64 only")

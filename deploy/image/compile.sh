@@ -6,6 +6,8 @@ arch=$1
 gnu=$arch-linux-gnu
 out=${CARGO_TARGET_DIR:-target}
 
+# COPY keeps dates, so changed sources can look older than what the cache mount holds.
+find server -type f -exec touch {} +
 cargo build --release --locked -p tealight
 install "$out/release/tealight" /usr/local/bin/
 server=$out/release/tealight

@@ -18,6 +18,8 @@ use super::source::S3Location;
 
 /// Remote files never change under one manifest, so their slots need only one version.
 pub const ONLY_VERSION: &str = "model";
+/// How long a start waits for S3 when it has a cached copy to fall back on.
+const RECHECK_LIMIT: Duration = Duration::from_secs(3);
 
 /// A manifest, and where its files are. No client is built until a file is needed.
 pub struct RemoteModel {
@@ -35,7 +37,6 @@ pub struct Fetched {
 enum Place {
     Hub,
     S3(S3Location),
-    Connected(Bucket),
 }
 
 impl RemoteModel {
@@ -60,16 +61,19 @@ impl RemoteModel {
     /// A prefix can be pushed to again, so its manifest is read at each start, if S3 can be reached.
     pub async fn find_in_s3(cache: &Cache, location: &S3Location) -> Result<Self> {
         let (pin, bucket) = (pin_slot(cache, &location.to_string()), Bucket::connect(location).await);
-        let manifest = match (bucket.manifest().await, pin.recall()) {
-            (Ok(manifest), Some(known)) if manifest == known => manifest,
-            (Ok(manifest), _) => remember(pin, manifest).await?,
-            (Err(error @ StoreError::Transfer { .. }), Some(known)) => {
-                tracing::warn!("using the cached copy of {location}, since {error}");
+        let Some(known) = pin.recall() else {
+            return Ok(Self::in_s3(location, remember(pin, bucket.manifest().await?).await?));
+        };
+        let manifest = match tokio::time::timeout(RECHECK_LIMIT, bucket.manifest()).await {
+            Ok(Ok(manifest)) if manifest == known => known,
+            Ok(Ok(manifest)) => remember(pin, manifest).await?,
+            Ok(Err(StoreError::Transfer { .. })) | Err(_) => {
+                tracing::warn!("{location} cannot be reached, so the cached copy is used");
                 known
             }
-            (Err(error), _) => return Err(error),
+            Ok(Err(refusal)) => return Err(refusal),
         };
-        Ok(Self { manifest, place: Place::Connected(bucket) })
+        Ok(Self::in_s3(location, manifest))
     }
 
     pub fn slot(&self, cache: &Cache, kind: &str) -> Slot {
@@ -92,7 +96,6 @@ impl RemoteModel {
         let remote = Arc::new(match place {
             Place::Hub => Remote::Hub(Repository::new(&manifest.model, &manifest.revision)?),
             Place::S3(location) => Remote::S3(Bucket::connect(&location).await),
-            Place::Connected(bucket) => Remote::S3(bucket),
         });
         tracing::info!(model = manifest.model, "downloading {}", DecimalBytes(manifest.size()));
         let (weights, others) = manifest.entries().iter().cloned().partition(|e| layout::is_weights(&e.path));

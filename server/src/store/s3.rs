@@ -15,6 +15,7 @@ use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
+use tokio::sync::OnceCell;
 
 use super::download::{ATTEMPTS, Backoff, Body, FIRST_BACKOFF, progress_bar, range_header};
 use super::error::{IoContext, Result, StoreError, with_causes};
@@ -31,25 +32,29 @@ pub struct Bucket {
     location: S3Location,
 }
 
+/// Takes credentials, region and endpoint from wherever the AWS CLI would.
+async fn client() -> Client {
+    let shared = aws_config::from_env()
+        .region(RegionProviderChain::default_provider().or_else("us-east-1"))
+        .retry_config(RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF))
+        .load()
+        .await;
+    let custom_endpoint =
+        shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+    let config = aws_sdk_s3::config::Builder::from(&shared)
+        // Other services seldom have a host name for each bucket.
+        .force_path_style(custom_endpoint)
+        // The manifest's SHA-256 covers each file from end to end.
+        .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+        .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
+    Client::from_conf(config.build())
+}
+
 impl Bucket {
-    /// Takes credentials, region and endpoint from wherever the AWS CLI would.
     pub async fn connect(location: &S3Location) -> Self {
-        let shared = aws_config::from_env()
-            .region(RegionProviderChain::default_provider().or_else("us-east-1"))
-            .retry_config(
-                RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF),
-            )
-            .load()
-            .await;
-        let custom_endpoint =
-            shared.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-        let config = aws_sdk_s3::config::Builder::from(&shared)
-            // Other services seldom have a host name for each bucket.
-            .force_path_style(custom_endpoint)
-            // The manifest's SHA-256 covers each file from end to end.
-            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
-            .response_checksum_validation(ResponseChecksumValidation::WhenRequired);
-        Self { client: Client::from_conf(config.build()), location: location.clone() }
+        // One for the process, so that its credentials and connections are reused.
+        static CLIENT: OnceCell<Client> = OnceCell::const_new();
+        Self { client: CLIENT.get_or_init(client).await.clone(), location: location.clone() }
     }
 
     pub fn url(&self, path: &str) -> String {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::error::{Result, StoreError};
-use super::manifest::Manifest;
+use super::layout::is_pack;
+use super::manifest::{Entry, MANIFEST_FILE, Manifest};
 
 const DEFAULT_MODEL: &[u8] = include_bytes!("../../manifests/smollm2-135m-instruct.json");
 const DEFAULT_EMBEDDING_MODEL: &[u8] = include_bytes!("../../manifests/all-minilm-l6-v2.json");
@@ -63,8 +64,9 @@ impl FromStr for Source {
 
 fn from_file(path: &Path) -> Result<Source> {
     let manifest = Manifest::read(path)?;
-    // A pack's files are not on the Hub: its manifest stands for the folder that holds it.
-    if super::layout::is_pack(&manifest) {
+    // A folder's own manifest stands for the folder, whose files need not be on the Hub.
+    let is_there = |entry: &Entry| path.with_file_name(&entry.path).exists();
+    if is_pack(&manifest) || path.ends_with(MANIFEST_FILE) && manifest.entries().iter().all(is_there) {
         return Ok(Source::Folder(Path::new(".").join(path).with_file_name("")));
     }
     Ok(Source::Pinned(manifest))

@@ -16,7 +16,16 @@ async fn every_kind_of_source_gives_the_same_pack() {
     tiny::write_sharded(&scene.path("sharded"), 1);
     fs::write(scene.path("sharded/model-00001-of-00009.safetensors"), "left from an earlier save").unwrap();
     scene.write_manifest().await;
-    for source in [HUB_ID, "pinned.json", S3_URL, "model", "sharded", "clean", "clean/manifest.json"] {
+    for source in [
+        HUB_ID,
+        "pinned.json",
+        S3_URL,
+        "model",
+        "model/manifest.json",
+        "sharded",
+        "clean",
+        "clean/manifest.json",
+    ] {
         fs::remove_dir_all(scene.path("cache")).ok();
         assert_eq!(scene.pack(source).await, expected, "{source}");
     }
