@@ -9,7 +9,6 @@ use super::layout::is_pack;
 use super::manifest::{Entry, MANIFEST_FILE, Manifest};
 
 const DEFAULT_MODEL: &[u8] = include_bytes!("../../manifests/smollm2-135m-instruct.json");
-const DEFAULT_EMBEDDING_MODEL: &[u8] = include_bytes!("../../manifests/all-minilm-l6-v2.json");
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
@@ -29,19 +28,9 @@ pub struct S3Location {
     prefix: String,
 }
 
-impl Source {
-    pub fn default_embedding() -> Self {
-        Self::built_in(DEFAULT_EMBEDDING_MODEL)
-    }
-
-    fn built_in(manifest: &[u8]) -> Self {
-        Self::Pinned(Manifest::parse(manifest, "a built-in manifest").expect("built-in manifests are tested"))
-    }
-}
-
 impl Default for Source {
     fn default() -> Self {
-        Self::built_in(DEFAULT_MODEL)
+        Self::Pinned(Manifest::parse(DEFAULT_MODEL, "the built-in manifest").expect("it is tested"))
     }
 }
 
@@ -137,12 +126,9 @@ mod tests {
     }
 
     #[test]
-    fn the_defaults_are_pinned() {
+    fn the_default_is_pinned() {
         let default = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
         assert_eq!(Source::default().to_string(), default);
-        assert!(
-            Source::default_embedding().to_string().starts_with("sentence-transformers/all-MiniLM-L6-v2@")
-        );
     }
 
     #[test]
