@@ -1,7 +1,5 @@
 //! The state that all routes share.
 
-use std::sync::Arc;
-
 use tokio::sync::Semaphore;
 
 use crate::cli::ServeOptions;
@@ -21,8 +19,8 @@ pub struct App {
     pub telemetry: Telemetry,
     /// In seconds since 1970.
     pub started: u64,
-    /// One permit for each byte of the large bodies in progress.
-    pub body_budget: Arc<Semaphore>,
+    /// One permit for each byte that large requests may still take.
+    pub shared_memory: Semaphore,
 }
 
 impl App {
@@ -34,7 +32,7 @@ impl App {
             function: Function::from_env(),
             telemetry: Telemetry::default(),
             started: unix_time(),
-            body_budget: Arc::new(Semaphore::new(limits::SHARED_BODY_BYTES)),
+            shared_memory: Semaphore::new(limits::SHARED_MEMORY_BYTES),
             options,
         }
     }

@@ -11,13 +11,13 @@ use axum::middleware::Next;
 use axum::response::Response;
 use rand::rngs::OsRng;
 use rand::{Rng, TryRngCore};
-use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 
 use crate::app::App;
 use crate::error::{ApiError, ErrorKind};
 use crate::generation::{Timings, Usage};
 use crate::lambda::Invocation;
+use crate::limits;
 use crate::telemetry::{self, Interruption, RequestReport};
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ struct Account {
     app: Arc<App>,
     started: Instant,
     report: Mutex<RequestReport>,
-    body_share: Mutex<Option<OwnedSemaphorePermit>>,
+    reserved_bytes: Mutex<usize>,
 }
 
 impl RequestContext {
@@ -58,7 +58,7 @@ impl RequestContext {
             duration: Duration::ZERO,
             work: None,
         };
-        let account = Account { app, started, report: Mutex::new(report), body_share: Mutex::new(None) };
+        let account = Account { app, started, report: Mutex::new(report), reserved_bytes: Mutex::new(0) };
         Self { id, started, deadline, account: Arc::new(account) }
     }
 
@@ -71,9 +71,14 @@ impl RequestContext {
         lock(&self.account.report).interruption.get_or_insert(interruption);
     }
 
-    /// Keeps the body's share of memory for as long as what was parsed from it may live.
-    pub fn hold(&self, share: Option<OwnedSemaphorePermit>) {
-        *lock(&self.account.body_share) = share;
+    /// Sets memory aside until the request ends.
+    pub fn reserve(&self, bytes: usize) -> Result<(), ApiError> {
+        let busy = |_| ApiError::new(ErrorKind::Overloaded, "Too many large requests are in progress. Try again.");
+        let mut reserved = lock(&self.account.reserved_bytes);
+        let more = shared_part(*reserved + bytes) - shared_part(*reserved);
+        self.account.app.shared_memory.try_acquire_many(more as u32).map_err(busy)?.forget();
+        *reserved += bytes;
+        Ok(())
     }
 
     /// Waits for a model to load, but answers before the deadline whatever happens.
@@ -100,6 +105,7 @@ impl<S: Sync> FromRequestParts<S> for RequestContext {
 
 impl Drop for Account {
     fn drop(&mut self) {
+        self.app.shared_memory.add_permits(shared_part(*lock(&self.reserved_bytes)));
         let report = RequestReport { duration: self.started.elapsed(), ..lock(&self.report).clone() };
         telemetry::publish(&self.app, report);
     }
@@ -116,6 +122,10 @@ pub async fn track(State(app): State<Arc<App>>, mut request: Request, next: Next
         response.headers_mut().insert("x-request-id", id);
     }
     response
+}
+
+fn shared_part(reserved_bytes: usize) -> usize {
+    reserved_bytes.saturating_sub(limits::OWN_MEMORY_BYTES)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

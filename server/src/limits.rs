@@ -4,13 +4,12 @@ use crate::error::ApiError;
 
 /// Lambda's own payload limit.
 pub const BODY_BYTES: usize = 6 << 20;
-/// All large bodies in progress share this much memory.
-pub const SHARED_BODY_BYTES: usize = 64 << 20;
-/// A body up to this size needs no share, so that large uploads cannot starve ordinary requests.
-pub const SMALL_BODY_BYTES: usize = 64 << 10;
+/// What a request may take, as text and parsed, without a share. Large uploads cannot starve ordinary ones.
+pub const OWN_MEMORY_BYTES: usize = 128 << 10;
+/// What all requests in progress may take beyond that.
+pub const SHARED_MEMORY_BYTES: usize = 128 << 20;
 pub const HEADER_BYTES: usize = 64 << 10;
 pub const JSON_DEPTH: usize = 64;
-/// Parsed JSON takes up to a hundred times the room of its text, so its parts are counted first.
 pub const JSON_VALUES: usize = 500_000;
 pub const JSON_CONTAINERS: usize = 50_000;
 pub const MESSAGES: usize = 4096;
@@ -19,6 +18,7 @@ pub const PROMPTS: usize = 256;
 pub const STOPS: usize = 64;
 pub const STOP_BYTES: usize = 1024;
 pub const LOGIT_BIASES: usize = 1024;
+pub const SCHEMA_TEXT_BYTES: usize = 256 << 10;
 pub const CACHE_SALT_BYTES: usize = 1024;
 pub const TOP_LOGPROBS: usize = 20;
 /// Tokens times alternatives, over all the choices of a request.

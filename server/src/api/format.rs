@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 use super::extract::missing_field;
 use super::parameters::{Refused, refuse};
 use crate::error::ApiError;
+use crate::limits;
 use crate::prompt::Format;
 
 /// Chat nests the schema under `json_schema`, and Responses puts it beside `type`.
@@ -104,7 +105,7 @@ pub fn at_most_one<const N: usize>(
 
 pub fn schema(param: &str, json: Value) -> Result<Format, ApiError> {
     let Value::String(text) = json else { return Ok(Format::JsonSchema(json)) };
-    super::extract::parse_object(text.as_bytes()).map(Format::JsonSchema).map_err(|error| {
-        ApiError::invalid(param, format!("`{param}` is not a JSON schema. {}", error.message()))
-    })
+    limits::check(param, text.len(), limits::SCHEMA_TEXT_BYTES, "bytes")?;
+    let not_json = |error| ApiError::invalid(param, format!("`{param}` is not a JSON schema: {error}."));
+    serde_json::from_str(&text).map(Format::JsonSchema).map_err(not_json)
 }

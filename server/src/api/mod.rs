@@ -13,6 +13,7 @@ mod page;
 mod parameters;
 mod reply;
 mod responses;
+mod shape;
 mod sse;
 pub mod status;
 mod tokenize;

@@ -9,13 +9,27 @@ const KEY: &str = "sk-correct-horse";
 async fn every_route_but_health_needs_the_key() {
     let server = Server::start_with_env(&[], &[("TEALIGHT_API_KEY", &format!("{KEY}\r\n"))]);
     let with = |method, path: &str, header: &str| {
-        server.client.request(method, server.url(path)).header("authorization", header).json(&ask("Hi", json!({}))).send()
+        server
+            .client
+            .request(method, server.url(path))
+            .header("authorization", header)
+            .json(&ask("Hi", json!({})))
+            .send()
     };
     let right = format!("bearer {KEY}");
-    let document: serde_json::Value = with(Method::GET, "/openapi.json", &right).await.unwrap().json().await.unwrap();
-    let paths = document["paths"].as_object().unwrap().keys().map(String::as_str).filter(|path| *path != "/health");
+    let document: serde_json::Value =
+        with(Method::GET, "/openapi.json", &right).await.unwrap().json().await.unwrap();
+    let paths =
+        document["paths"].as_object().unwrap().keys().map(String::as_str).filter(|path| *path != "/health");
     for path in paths.chain(["/openapi.json", "/nothing"]) {
-        for wrong in ["", "Bearer ", "Bearer sk-correct-hors", "Bearer sk-correct-horsey", KEY, "Basic sk-correct-horse"] {
+        for wrong in [
+            "",
+            "Bearer ",
+            "Bearer sk-correct-hors",
+            "Bearer sk-correct-horsey",
+            KEY,
+            "Basic sk-correct-horse",
+        ] {
             for method in [Method::GET, Method::POST] {
                 let response = with(method, path, wrong).await.unwrap();
                 assert_eq!(response.headers()["www-authenticate"], "Bearer", "{path}");
@@ -31,7 +45,8 @@ async fn every_route_but_health_needs_the_key() {
 #[tokio::test]
 async fn the_key_is_checked_before_the_body_is_read() {
     let server = Server::start(&["--api-key", KEY, "--client-timeout", "6000"]);
-    let no_body = server.connect(&format!("POST {CHAT} HTTP/1.1\r\nhost: test\r\ncontent-length: 100\r\n\r\n")).await;
+    let no_body =
+        server.connect(&format!("POST {CHAT} HTTP/1.1\r\nhost: test\r\ncontent-length: 100\r\n\r\n")).await;
     assert!(read_until_closed(no_body).await.starts_with("HTTP/1.1 401"));
 }
 
@@ -45,7 +60,8 @@ async fn keys_and_prompts_stay_out_of_the_log() {
         ("/secret?secret", KEY, json!({})),
     ];
     for (path, key, body) in requests {
-        let response = server.client.post(server.url(path)).bearer_auth(key).json(&body).send().await.unwrap();
+        let response =
+            server.client.post(server.url(path)).bearer_auth(key).json(&body).send().await.unwrap();
         server.wait_for_log(response.headers()["x-request-id"].to_str().unwrap());
     }
     let logs = server.logs();
@@ -57,7 +73,10 @@ async fn only_named_origins_are_let_in() {
     const ALLOWED: &str = "access-control-allow-origin";
     let preflight = |server: &Server, origin| {
         let request = server.client.request(Method::OPTIONS, server.url(CHAT)).header("origin", origin);
-        request.header("access-control-request-method", "POST").header("access-control-request-headers", "authorization").send()
+        request
+            .header("access-control-request-method", "POST")
+            .header("access-control-request-headers", "authorization")
+            .send()
     };
     let closed = Server::shared();
     assert!(!preflight(&closed, "https://a.test").await.unwrap().headers().contains_key(ALLOWED));
@@ -68,6 +87,7 @@ async fn only_named_origins_are_let_in() {
     assert_eq!(response.headers()[ALLOWED], "https://a.test");
     assert_eq!(response.headers()["access-control-allow-headers"], "authorization");
     assert_ne!(text_of(response, 200).await, "", "no reply has an empty body");
-    let refused = server.client.post(server.url(CHAT)).header("origin", "https://b.test").send().await.unwrap();
+    let refused =
+        server.client.post(server.url(CHAT)).header("origin", "https://b.test").send().await.unwrap();
     assert!(refused.status() == 401 && refused.headers()[ALLOWED] == "https://b.test");
 }

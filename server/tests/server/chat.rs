@@ -29,7 +29,11 @@ async fn a_stream_is_the_whole_answer_in_chunks() {
     assert!(events.iter().all(|event| event["id"] == events[0]["id"] && event.get("usage").is_none()));
     let (last, earlier) = events.split_last().unwrap();
     assert!(last["choices"][0]["finish_reason"].is_string() && last["timings"].is_object());
-    assert!(earlier.iter().all(|event| event["choices"][0]["finish_reason"].is_null() && event["timings"].is_null()));
+    assert!(
+        earlier
+            .iter()
+            .all(|event| event["choices"][0]["finish_reason"].is_null() && event["timings"].is_null())
+    );
 }
 
 #[tokio::test]
@@ -74,11 +78,17 @@ async fn a_stop_string_cuts_across_tokens() {
 #[tokio::test]
 async fn equivalent_spellings_give_the_same_answer() {
     let server = Server::shared();
-    let led_by = |role, content| json!([{"role": role, "content": "Be brief."}, {"role": "user", "content": content}]);
-    let plain = server.answer(ask("", json!({"messages": led_by("system", json!("Name three\nrivers."))}))).await;
-    let parts = json!([{"type": "text", "text": "Name three"}, {"type": "text", "text": "rivers.", "extra": 1}]);
-    let mut body = ask("", json!({"messages": led_by("developer", parts), "some_future_field": [1], "model": ""}));
-    for field in ["stop", "seed", "n", "top_p", "logprobs", "tools", "stream", "logit_bias", "audio", "functions"] {
+    let led_by =
+        |role, content| json!([{"role": role, "content": "Be brief."}, {"role": "user", "content": content}]);
+    let plain =
+        server.answer(ask("", json!({"messages": led_by("system", json!("Name three\nrivers."))}))).await;
+    let parts =
+        json!([{"type": "text", "text": "Name three"}, {"type": "text", "text": "rivers.", "extra": 1}]);
+    let mut body =
+        ask("", json!({"messages": led_by("developer", parts), "some_future_field": [1], "model": ""}));
+    for field in
+        ["stop", "seed", "n", "top_p", "logprobs", "tools", "stream", "logit_bias", "audio", "functions"]
+    {
         body[field] = Value::Null;
     }
     assert_eq!(server.answer(body).await, plain);
@@ -110,13 +120,16 @@ async fn token_caps_and_floors_are_obeyed() {
 #[tokio::test]
 async fn a_seed_repeats_its_choices_and_no_seed_does_not() {
     let server = Server::shared();
-    let body = |seed: Value| ask("Invent a name.", json!({"temperature": 1.5, "n": 3, "seed": seed, "min_tokens": 12}));
+    let body = |seed: Value| {
+        ask("Invent a name.", json!({"temperature": 1.5, "n": 3, "seed": seed, "min_tokens": 12}))
+    };
     let seeded = server.post(CHAT, body(json!(u64::MAX))).await;
     assert_ne!(seeded["choices"][0]["message"], seeded["choices"][1]["message"]);
     assert_eq!(seeded["usage"]["prompt_tokens"], 35, "the prompt counts once");
     let events = server.events(CHAT, body(json!(u64::MAX))).await;
     for index in 0..3 {
-        let own: Vec<Value> = events.iter().filter(|event| event["choices"][0]["index"] == index).cloned().collect();
+        let own: Vec<Value> =
+            events.iter().filter(|event| event["choices"][0]["index"] == index).cloned().collect();
         assert_eq!(joined(&own, CONTENT), seeded["choices"][index]["message"]["content"]);
     }
     assert_ne!(server.answer(body(Value::Null)).await, server.answer(body(Value::Null)).await);
@@ -140,13 +153,16 @@ async fn each_sampling_option_reaches_the_sampler() {
 #[tokio::test]
 async fn logprobs_list_each_token_with_its_alternatives() {
     let server = Server::shared();
-    let body = ask("What is the capital of France?", json!({"logprobs": true, "top_logprobs": 3, "max_tokens": 64}));
+    let body =
+        ask("What is the capital of France?", json!({"logprobs": true, "top_logprobs": 3, "max_tokens": 64}));
     let choice = server.post(CHAT, body.clone()).await["choices"][0].take();
     let tokens = choice["logprobs"]["content"].as_array().unwrap();
     assert_eq!(joined(tokens, "/token"), choice["message"]["content"]);
     for token in tokens {
         let top = token["top_logprobs"].as_array().unwrap();
-        assert!(top.len() == 3 && top[0]["logprob"] == token["logprob"] && token["logprob"].as_f64() <= Some(0.0));
+        assert!(
+            top.len() == 3 && top[0]["logprob"] == token["logprob"] && token["logprob"].as_f64() <= Some(0.0)
+        );
     }
     let events = server.events(CHAT, body).await;
     let streamed = events.iter().filter_map(|event| event["choices"][0]["logprobs"]["content"].as_array());
@@ -161,7 +177,8 @@ async fn a_prefix_is_cached_for_requests_with_the_same_salt() {
     for salt in ["ann", "ann", "bob"] {
         replies.push(server.post(CHAT, ask(&prompt, json!({"cache_salt": salt, "logprobs": true}))).await);
     }
-    let cached = |index: usize| replies[index]["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap();
+    let cached =
+        |index: usize| replies[index]["usage"]["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap();
     assert!(cached(0) == 0 && cached(1) >= 64 && cached(2) == 0, "{:?}", [0, 1, 2].map(cached));
     assert_eq!(replies[0]["choices"], replies[1]["choices"]);
 }
@@ -169,18 +186,27 @@ async fn a_prefix_is_cached_for_requests_with_the_same_salt() {
 #[tokio::test]
 async fn a_prediction_is_counted_and_changes_nothing() {
     let server = Server::shared();
-    let predicting = |text: &str| ask("Tell a story.", json!({"prediction": {"type": "content", "content": text}}));
+    let predicting =
+        |text: &str| ask("Tell a story.", json!({"prediction": {"type": "content", "content": text}}));
     let answer = server.answer(ask("Tell a story.", json!({}))).await;
     let right = server.post(CHAT, predicting(&answer)).await;
-    assert!(right["usage"]["completion_tokens_details"]["accepted_prediction_tokens"].as_u64() > Some(4), "{right}");
+    assert!(
+        right["usage"]["completion_tokens_details"]["accepted_prediction_tokens"].as_u64() > Some(4),
+        "{right}"
+    );
     let wrong = server.post(CHAT, predicting("Invoice 12 is overdue by nine days.")).await;
-    assert!(wrong["usage"]["completion_tokens_details"]["rejected_prediction_tokens"].as_u64() > Some(0), "{wrong}");
+    assert!(
+        wrong["usage"]["completion_tokens_details"]["rejected_prediction_tokens"].as_u64() > Some(0),
+        "{wrong}"
+    );
     assert!([right, wrong].iter().all(|reply| reply["choices"][0]["message"]["content"] == answer));
 }
 
 #[tokio::test]
 async fn a_final_message_can_be_continued() {
-    let messages = json!([{"role": "user", "content": "Count."}, {"role": "assistant", "content": "1, 2, 3, 4,"}]);
-    let answer = Server::shared().answer(ask("", json!({"messages": messages, "continue_final_message": true}))).await;
+    let messages =
+        json!([{"role": "user", "content": "Count."}, {"role": "assistant", "content": "1, 2, 3, 4,"}]);
+    let answer =
+        Server::shared().answer(ask("", json!({"messages": messages, "continue_final_message": true}))).await;
     assert!(answer.starts_with(" 5, 6"), "{answer}");
 }

@@ -16,7 +16,10 @@ async fn text_and_token_ids_give_the_same_answer_whole_or_streamed() {
     let text = reply["choices"][0]["text"].as_str().unwrap();
     assert!(text.starts_with(" Paris") && reply["object"] == "text_completion", "{reply}");
     for prompt in [json!(IDS), json!([IDS]), json!([TEXT])] {
-        assert_eq!(joined(&server.events(COMPLETIONS, complete(prompt, json!({}))).await, "/choices/0/text"), text);
+        assert_eq!(
+            joined(&server.events(COMPLETIONS, complete(prompt, json!({}))).await, "/choices/0/text"),
+            text
+        );
     }
 }
 
@@ -72,6 +75,7 @@ async fn the_end_token_keeps_its_score() {
 
 #[tokio::test]
 async fn a_prompt_may_hold_special_tokens() {
-    let reply = Server::shared().post(COMPLETIONS, complete(json!("<|im_start|>a<|im_end|>"), json!({}))).await;
+    let reply =
+        Server::shared().post(COMPLETIONS, complete(json!("<|im_start|>a<|im_end|>"), json!({}))).await;
     assert_eq!(reply["usage"]["prompt_tokens"], 3);
 }

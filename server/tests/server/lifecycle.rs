@@ -24,7 +24,8 @@ async fn the_first_requests_share_one_build() {
     assert_eq!(server.metric("tealight_model_loaded").await, 0.0);
 
     let first = join_all((0..4).map(|_| server.post(CHAT, ask("Hi", json!({}))))).await;
-    let waited = first.iter().map(|reply| &reply["timings"]).find(|timings| timings["engine_reused"] == false);
+    let waited =
+        first.iter().map(|reply| &reply["timings"]).find(|timings| timings["engine_reused"] == false);
     assert!(waited.unwrap()["init_ms"].as_f64() > Some(0.0));
     let warm = server.post(CHAT, ask("Hi", json!({}))).await["timings"].take();
     assert!(warm["engine_reused"] == true && warm["init_ms"] == 0.0 && warm["download_ms"] == 0.0, "{warm}");
@@ -37,7 +38,10 @@ async fn a_failed_build_is_retried_by_the_next_request() {
     let cache = scratch.path().join("cache");
     fs::write(&cache, "a file where the cache should be").unwrap();
     let server = Server::start(&["--cache-dir", cache.to_str().unwrap()]);
-    assert_eq!(server.refusal(CHAT, ask("Hi", json!({"stream": true})), 500).await["code"], "model_load_failed");
+    assert_eq!(
+        server.refusal(CHAT, ask("Hi", json!({"stream": true})), 500).await["code"],
+        "model_load_failed"
+    );
     assert_eq!(server.get("/health").await.status(), 200);
     fs::remove_file(&cache).unwrap();
     std::os::unix::fs::symlink(cache_dir(), &cache).unwrap();
@@ -62,7 +66,8 @@ async fn sigterm_lets_a_stream_finish() {
     server.wait_for_log("model ready");
     let _idle = server.connect("").await;
     assert_eq!(server.get("/health").await.status(), 200);
-    let stream = server.send(CHAT, endless(json!({"stream": true, "max_tokens": 100, "logprobs": true}))).await;
+    let stream =
+        server.send(CHAT, endless(json!({"stream": true, "max_tokens": 100, "logprobs": true}))).await;
     server.terminate();
     server.wait_for_log("finishing the requests in progress");
     assert!(server.client.get(server.url("/health")).send().await.is_err());
@@ -108,7 +113,11 @@ fn help_lists_the_commands_and_hides_the_key() {
         String::from_utf8(output.stdout).unwrap()
     };
     let help = printed("--help");
-    assert!(["serve", "pack", "manifest", "verify", "push", "TEALIGHT_API_KEY"].iter().all(|word| help.contains(word)));
+    assert!(
+        ["serve", "pack", "manifest", "verify", "push", "TEALIGHT_API_KEY"]
+            .iter()
+            .all(|word| help.contains(word))
+    );
     assert!(!help.contains("sk-secret"));
     assert_eq!(printed("--version"), format!("tealight {}\n", env!("CARGO_PKG_VERSION")));
 }

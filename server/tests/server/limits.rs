@@ -15,7 +15,8 @@ fn head(length: usize) -> String {
 
 #[tokio::test]
 async fn a_field_past_its_limit_is_named() {
-    let tools: Vec<Value> = (0..129).map(|n| json!({"type": "function", "function": {"name": format!("f{n}")}})).collect();
+    let tools: Vec<Value> =
+        (0..129).map(|n| json!({"type": "function", "function": {"name": format!("f{n}")}})).collect();
     let cases = [
         (json!({"messages": vec![json!({"role": "user", "content": ""}); 4097]}), "messages"),
         (json!({"n": 129}), "n"),
@@ -28,7 +29,8 @@ async fn a_field_past_its_limit_is_named() {
         (json!({"tools": tools}), "tools"),
     ];
     assert_named(CHAT, ask("Hi", json!({})), cases).await;
-    let cases = [(json!({"prompt": vec!["a"; 257]}), "prompt"), (json!({"prompt": ["a", "b", "c"], "n": 128}), "n")];
+    let cases =
+        [(json!({"prompt": vec!["a"; 257]}), "prompt"), (json!({"prompt": ["a", "b", "c"], "n": 128}), "n")];
     assert_named(COMPLETIONS, json!({}), cases).await;
     assert_named("/tokenize", json!({}), [(json!({"prompt": "7".repeat(131_073)}), "prompt")]).await;
 }
@@ -36,7 +38,8 @@ async fn a_field_past_its_limit_is_named() {
 #[tokio::test]
 async fn a_request_at_the_limits_is_served() {
     let server = Server::shared();
-    let options = json!({"n": 128, "max_tokens": 1, "stop": vec!["x".repeat(1024); 64], "logit_bias": biases(1024)});
+    let options =
+        json!({"n": 128, "max_tokens": 1, "stop": vec!["x".repeat(1024); 64], "logit_bias": biases(1024)});
     let mut body = ask("Hi", options);
     body["padding"] = json!("");
     body["padding"] = json!("x".repeat(BODY_BYTES - body.to_string().len()));
@@ -47,7 +50,8 @@ async fn a_request_at_the_limits_is_served() {
 async fn json_that_would_swell_in_memory_is_refused() {
     let server = Server::shared();
     let deep = (0..64).fold(json!(0), |inner, _| json!([inner]));
-    let shapes = [(deep, "nesting"), (json!(vec![0; 500_000]), "values"), (json!(vec![[0; 0]; 50_000]), "arrays")];
+    let shapes =
+        [(deep, "nesting"), (json!(vec![0; 500_000]), "values"), (json!(vec![[0; 0]; 50_000]), "arrays")];
     for (value, cause) in shapes {
         let error = server.refusal(CHAT, ask("Hi", json!({"guided_json": value})), 400).await;
         assert!(error["message"].as_str().unwrap().contains(cause), "{error}");
@@ -60,7 +64,11 @@ async fn a_large_body_is_refused_whether_declared_sent_or_chunked() {
     assert!(read_until_closed(server.connect(&head(BODY_BYTES + 1)).await).await.starts_with("HTTP/1.1 413"));
     let body = " ".repeat(BODY_BYTES + 1);
     // This client sends all before it reads, as Python's does.
-    assert!(read_until_closed(server.connect(&(head(body.len()) + &body)).await).await.contains("request_too_large"));
+    assert!(
+        read_until_closed(server.connect(&(head(body.len()) + &body)).await)
+            .await
+            .contains("request_too_large")
+    );
     let chunks = futures_util::stream::iter([Ok::<_, std::io::Error>(body)]);
     let chunked = server.client.post(server.url(CHAT)).body(reqwest::Body::wrap_stream(chunks));
     error_of(chunked.send().await.unwrap(), 413).await;
@@ -70,13 +78,13 @@ async fn a_large_body_is_refused_whether_declared_sent_or_chunked() {
 async fn large_uploads_share_a_budget_that_small_requests_do_not_need() {
     let server = Server::start(&["--client-timeout", "600"]);
     let mut uploads = Vec::new();
-    for _ in 0..12 {
+    for _ in 0..22 {
         uploads.push(server.connect(&(head(BODY_BYTES) + &" ".repeat(BODY_BYTES - 1))).await);
     }
     server.wait_for_log("overloaded");
     assert!(!server.answer(ask("Hi", json!({}))).await.is_empty());
     drop(uploads);
-    server.wait_for_metric("tealight_requests_total", 13.0).await;
+    server.wait_for_metric("tealight_requests_total", 23.0).await;
     server.post(CHAT, ask("Hi", json!({"padding": " ".repeat(BODY_BYTES - 200)}))).await;
 }
 

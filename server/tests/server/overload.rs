@@ -1,7 +1,9 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::support::{CHAT, COMPLETIONS, Server, ask, endless, error_of, events_in, joined, merged, read_until_closed};
+use crate::support::{
+    CHAT, COMPLETIONS, Server, ask, endless, error_of, events_in, joined, merged, read_until_closed,
+};
 
 const CANCELLED: &str = r#"outcome="cancelled""#;
 
@@ -80,7 +82,8 @@ async fn five_hundred_clients_each_get_the_right_answer_or_a_429() {
             return false;
         }
         let text = response.text().await.unwrap();
-        let replies: Vec<Value> = if streams { events_in(&text) } else { vec![serde_json::from_str(&text).unwrap()] };
+        let replies: Vec<Value> =
+            if streams { events_in(&text) } else { vec![serde_json::from_str(&text).unwrap()] };
         assert_eq!(joined(&replies, "/choices/0/text"), expected[client % 8]);
         true
     }));

@@ -13,7 +13,8 @@ pub async fn assert_named<const N: usize>(path: &str, base: Value, cases: [(Valu
 
 #[tokio::test]
 async fn a_bad_chat_field_is_named_before_any_stream_starts() {
-    let image = json!([{"role": "user", "content": [{"type": "text", "text": "See"}, {"type": "image_url"}]}]);
+    let image =
+        json!([{"role": "user", "content": [{"type": "text", "text": "See"}, {"type": "image_url"}]}]);
     let cases = [
         (json!({"temperature": -1}), "temperature"),
         (json!({"temperature": "hot"}), "temperature"),
@@ -78,13 +79,17 @@ async fn a_response_that_needs_state_is_told_what_to_send() {
     ];
     for (change, param) in cases {
         let error = Server::shared().refusal(RESPONSES, merged(json!({"input": "Hi"}), change), 400).await;
-        assert!(error["param"] == param && error["message"].to_string().contains("items themselves"), "{error}");
+        assert!(
+            error["param"] == param && error["message"].to_string().contains("items themselves"),
+            "{error}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_bad_response_field_is_named() {
-    let bad_schema = json!({"type": "json_schema", "name": "a", "schema": {"type": "string", "pattern": "(["}});
+    let bad_schema =
+        json!({"type": "json_schema", "name": "a", "schema": {"type": "string", "pattern": "(["}});
     let cases = [
         (json!({"input": null}), "input"),
         (json!({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}), "input[0].content[0]"),
@@ -113,7 +118,11 @@ async fn an_overflow_gives_the_limit_and_the_counts() {
         let error = server.refusal(CHAT, body, 400).await;
         let message = error["message"].as_str().unwrap();
         assert_eq!(error["code"], "context_length_exceeded");
-        assert!(message.starts_with("This model's maximum context length is 8192 tokens") && message.contains(counts), "{message}");
+        assert!(
+            message.starts_with("This model's maximum context length is 8192 tokens")
+                && message.contains(counts),
+            "{message}"
+        );
     }
     let full = json!({"prompt": vec![504; 8192]});
     assert_eq!(server.refusal(COMPLETIONS, full, 400).await["code"], "context_length_exceeded");
@@ -122,7 +131,10 @@ async fn an_overflow_gives_the_limit_and_the_counts() {
 #[tokio::test]
 async fn an_unknown_model_is_told_the_served_name() {
     let error = Server::shared().refusal(CHAT, ask("Hi", json!({"model": "gpt-4o"})), 404).await;
-    assert!(error["code"] == "model_not_found" && error["message"].as_str().unwrap().contains(MODEL), "{error}");
+    assert!(
+        error["code"] == "model_not_found" && error["message"].as_str().unwrap().contains(MODEL),
+        "{error}"
+    );
 }
 
 #[tokio::test]
@@ -142,7 +154,8 @@ async fn broken_bodies_and_unknown_routes_get_an_envelope() {
 async fn a_body_saved_on_windows_reads_like_a_clean_one() {
     let server = Server::shared();
     let saved = format!("\u{feff}\n{:#}\n\n", ask("Hi", json!({}))).replace('\n', "\r\n");
-    let reply: Value = server.client.post(server.url(CHAT)).body(saved).send().await.unwrap().json().await.unwrap();
+    let reply: Value =
+        server.client.post(server.url(CHAT)).body(saved).send().await.unwrap().json().await.unwrap();
     assert_eq!(reply["choices"][0]["message"]["content"], server.answer(ask("Hi", json!({}))).await);
 }
 
@@ -153,7 +166,13 @@ async fn a_failure_after_the_headers_is_an_error_event() {
     let digit = server.post("/tokenize", json!({"prompt": "7"})).await["tokens"].take();
     let impossible = json!({"guided_regex": "7+", "min_tokens": 4, "stop_token_ids": digit});
     let error = server.refusal(CHAT, ask("Hi", impossible.clone()), 400).await;
-    assert_eq!(server.events(CHAT, ask("Hi", impossible.clone())).await.pop().unwrap(), json!({"error": error}));
+    assert_eq!(
+        server.events(CHAT, ask("Hi", impossible.clone())).await.pop().unwrap(),
+        json!({"error": error})
+    );
     let last = server.events(RESPONSES, merged(json!({"input": "Hi"}), impossible)).await.pop().unwrap();
-    assert!(last["type"] == "response.failed" && last["response"]["error"]["message"] == error["message"], "{last}");
+    assert!(
+        last["type"] == "response.failed" && last["response"]["error"]["message"] == error["message"],
+        "{last}"
+    );
 }

@@ -11,12 +11,15 @@ fn respond(options: Value) -> Value {
 
 fn calling_weather() -> Value {
     let tool = json!({"type": "function", "name": "weather", "parameters": object(json!({"city": {"enum": ["Oslo"]}}))});
-    respond(json!({"tools": [tool], "tool_choice": {"type": "function", "name": "weather"}, "parallel_tool_calls": false}))
+    respond(
+        json!({"tools": [tool], "tool_choice": {"type": "function", "name": "weather"}, "parallel_tool_calls": false}),
+    )
 }
 
 /// The events' types without their prefix, and with runs of one type as one.
 pub fn outline(events: &[Value]) -> String {
-    let mut types: Vec<&str> = events.iter().map(|event| &event["type"].as_str().unwrap()["response.".len()..]).collect();
+    let mut types: Vec<&str> =
+        events.iter().map(|event| &event["type"].as_str().unwrap()["response.".len()..]).collect();
     types.dedup();
     types.join(" ")
 }
@@ -24,14 +27,20 @@ pub fn outline(events: &[Value]) -> String {
 #[tokio::test]
 async fn a_response_is_the_chat_answer_in_another_shape() {
     let server = Server::shared();
-    let response = server.post(RESPONSES, respond(json!({"instructions": "Be brief.", "metadata": {"a": "b"}}))).await;
+    let response =
+        server.post(RESPONSES, respond(json!({"instructions": "Be brief.", "metadata": {"a": "b"}}))).await;
     let messages = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": QUESTION}]);
     let answer = server.answer(ask("", json!({"messages": messages, "max_tokens": 80}))).await;
     let part = json!({"type": "output_text", "text": answer, "annotations": [], "logprobs": []});
     assert_eq!(response["output"][0]["content"], json!([part]));
-    assert_eq!([&response["object"], &response["status"], &response["metadata"]["a"]], ["response", "completed", "b"]);
+    assert_eq!(
+        [&response["object"], &response["status"], &response["metadata"]["a"]],
+        ["response", "completed", "b"]
+    );
     let usage = &response["usage"];
-    assert!(usage["input_tokens_details"]["cache_write_tokens"] == 0 && usage["output_tokens"].as_u64() > Some(0));
+    assert!(
+        usage["input_tokens_details"]["cache_write_tokens"] == 0 && usage["output_tokens"].as_u64() > Some(0)
+    );
 }
 
 #[tokio::test]
@@ -50,20 +59,28 @@ async fn text_is_streamed_in_the_sdk_sequence() {
     assert!(events.iter().enumerate().all(|(number, event)| event["sequence_number"] == number));
     let item = &events.last().unwrap()["response"]["output"][0];
     assert_eq!(joined(&events, "/delta"), item["content"][0]["text"]);
-    assert_eq!(joined(item["content"][0]["logprobs"].as_array().unwrap(), "/token"), item["content"][0]["text"]);
+    assert_eq!(
+        joined(item["content"][0]["logprobs"].as_array().unwrap(), "/token"),
+        item["content"][0]["text"]
+    );
     assert!(events.iter().filter_map(|event| event.get("item_id")).all(|id| *id == item["id"]));
 }
 
 #[tokio::test]
 async fn a_cut_answer_is_incomplete() {
-    let last = Server::shared().events(RESPONSES, respond(json!({"max_output_tokens": 2}))).await.pop().unwrap();
-    assert_eq!([&last["type"], &last["response"]["output"][0]["status"]], ["response.incomplete", "incomplete"]);
+    let last =
+        Server::shared().events(RESPONSES, respond(json!({"max_output_tokens": 2}))).await.pop().unwrap();
+    assert_eq!(
+        [&last["type"], &last["response"]["output"][0]["status"]],
+        ["response.incomplete", "incomplete"]
+    );
     assert_eq!(last["response"]["incomplete_details"]["reason"], "max_output_tokens");
 }
 
 #[tokio::test]
 async fn text_format_is_obeyed() {
-    let format = json!({"type": "json_schema", "name": "out", "schema": object(json!({"city": {"enum": ["Paris"]}}))});
+    let format =
+        json!({"type": "json_schema", "name": "out", "schema": object(json!({"city": {"enum": ["Paris"]}}))});
     let response = Server::shared().post(RESPONSES, respond(json!({"text": {"format": format}}))).await;
     let text = response["output"][0]["content"][0]["text"].as_str().unwrap();
     assert_eq!(serde_json::from_str::<Value>(text).unwrap(), json!({"city": "Paris"}));

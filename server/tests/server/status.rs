@@ -27,10 +27,17 @@ async fn the_served_name_can_be_chosen() {
 #[tokio::test]
 async fn text_and_conversations_are_tokenized() {
     let server = Server::shared();
-    let reply = server.post("/tokenize", json!({"prompt": "The capital<|im_end|>", "return_token_strs": true})).await;
+    let reply =
+        server.post("/tokenize", json!({"prompt": "The capital<|im_end|>", "return_token_strs": true})).await;
     let strings = ["The", " capital", "<|im_end|>"];
-    assert_eq!(reply, json!({"count": 3, "max_model_len": 8192, "tokens": [504, 3575, 2], "token_strs": strings}));
-    assert_eq!(server.post("/detokenize", json!({"tokens": [504, 3575, 2]})).await["prompt"], strings.concat());
+    assert_eq!(
+        reply,
+        json!({"count": 3, "max_model_len": 8192, "tokens": [504, 3575, 2], "token_strs": strings})
+    );
+    assert_eq!(
+        server.post("/detokenize", json!({"tokens": [504, 3575, 2]})).await["prompt"],
+        strings.concat()
+    );
     assert_eq!(server.post("/tokenize", json!({"prompt": "7".repeat(9000)})).await["count"], 9000);
 
     let chat = ask("Hi", json!({}));
@@ -73,7 +80,8 @@ async fn the_openapi_document_is_whole_and_its_routes_exist() {
     let server = Server::shared();
     let document = read(&server, "/openapi.json").await;
     let text = document.to_string();
-    let references: Vec<&str> = text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    let references: Vec<&str> =
+        text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next()).collect();
     assert!(references.contains(&"/components/schemas/Parameters"));
     for reference in references {
         assert!(document.pointer(reference).is_some(), "{reference}");

@@ -9,18 +9,23 @@ pub fn object(properties: Value) -> Value {
 
 fn tools() -> Value {
     let tool = |name, properties| json!({"type": "function", "function": {"name": name, "parameters": object(properties)}});
-    json!([tool("weather", json!({"city": {"enum": ["Oslo", "Rome"]}})), tool("set_alarm", json!({"on": {"type": "boolean"}}))])
+    json!([
+        tool("weather", json!({"city": {"enum": ["Oslo", "Rome"]}})),
+        tool("set_alarm", json!({"on": {"type": "boolean"}}))
+    ])
 }
 
 fn with_tools(choice: Value) -> Value {
-    let options = json!({"tools": tools(), "tool_choice": choice, "parallel_tool_calls": false, "max_tokens": 80});
+    let options =
+        json!({"tools": tools(), "tool_choice": choice, "parallel_tool_calls": false, "max_tokens": 80});
     ask("Weather in Oslo?", options)
 }
 
 #[tokio::test]
 async fn each_way_to_give_a_schema_is_obeyed_in_declared_order() {
     let server = Server::shared();
-    let schema = object(json!({"why": {"type": "string", "maxLength": 20}, "answer": {"enum": ["yes", "no"]}}));
+    let schema =
+        object(json!({"why": {"type": "string", "maxLength": 20}, "answer": {"enum": ["yes", "no"]}}));
     let forms = [
         json!({"response_format": {"type": "json_schema", "json_schema": {"name": "out", "schema": schema}}}),
         json!({"structured_outputs": {"json": schema}}),
@@ -61,19 +66,30 @@ async fn a_named_tool_is_called_whole_and_streamed() {
     assert!(serde_json::from_str::<Value>(arguments).unwrap()["on"].is_boolean());
 
     let events = server.events(CHAT, body).await;
-    let deltas: Vec<Value> = events.iter().filter_map(|event| event.pointer("/choices/0/delta/tool_calls/0")).cloned().collect();
-    assert!(deltas[0]["id"].is_string() && deltas[0]["id"] != call["id"] && deltas.iter().all(|delta| delta["index"] == 0));
-    assert_eq!([joined(&deltas, "/function/name"), joined(&deltas, "/function/arguments")], ["set_alarm", arguments]);
+    let deltas: Vec<Value> =
+        events.iter().filter_map(|event| event.pointer("/choices/0/delta/tool_calls/0")).cloned().collect();
+    assert!(
+        deltas[0]["id"].is_string()
+            && deltas[0]["id"] != call["id"]
+            && deltas.iter().all(|delta| delta["index"] == 0)
+    );
+    assert_eq!(
+        [joined(&deltas, "/function/name"), joined(&deltas, "/function/arguments")],
+        ["set_alarm", arguments]
+    );
     assert_eq!(joined(&events, "/choices/0/finish_reason"), "tool_calls");
 }
 
 #[tokio::test]
 async fn tool_choice_requires_narrows_or_forbids_a_call() {
     let server = Server::shared();
-    let calls = async |choice| server.post(CHAT, with_tools(choice)).await["choices"][0]["message"]["tool_calls"].take();
+    let calls = async |choice| {
+        server.post(CHAT, with_tools(choice)).await["choices"][0]["message"]["tool_calls"].take()
+    };
     assert_eq!(calls(json!("required")).await.as_array().unwrap().len(), 1);
     assert!(calls(json!("none")).await.is_null());
-    let allowed = json!({"mode": "required", "tools": [{"type": "function", "function": {"name": "set_alarm"}}]});
+    let allowed =
+        json!({"mode": "required", "tools": [{"type": "function", "function": {"name": "set_alarm"}}]});
     let narrowed = calls(json!({"type": "allowed_tools", "allowed_tools": allowed})).await;
     assert_eq!(narrowed[0]["function"]["name"], "set_alarm");
     let unknown = with_tools(json!({"type": "function", "function": {"name": "other"}}));
@@ -85,7 +101,8 @@ async fn a_call_and_its_result_go_back_into_the_prompt() {
     let server = Server::shared();
     let mut body = with_tools(json!({"type": "function", "function": {"name": "weather"}}));
     let message = server.post(CHAT, body.clone()).await["choices"][0]["message"].take();
-    let result = json!({"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "minus nine"});
+    let result =
+        json!({"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "minus nine"});
     body["messages"].as_array_mut().unwrap().extend([message, result]);
     body["tool_choice"] = json!("none");
     let tokens = server.post("/tokenize", body.clone()).await;

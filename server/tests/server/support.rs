@@ -21,7 +21,10 @@ pub const PATIENCE: Duration = Duration::from_secs(600);
 
 /// A short, greedy chat request, with `options` laid over it.
 pub fn ask(text: &str, options: Value) -> Value {
-    merged(json!({"messages": [{"role": "user", "content": text}], "max_tokens": 16, "temperature": 0}), options)
+    merged(
+        json!({"messages": [{"role": "user", "content": text}], "max_tokens": 16, "temperature": 0}),
+        options,
+    )
 }
 
 /// A request that runs until something stops it.
@@ -65,10 +68,13 @@ pub fn model_folder() -> PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     let fetch = || {
         Server::spawn(tealight().arg("--preload")).wait_for_log("model ready");
-        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+        let entries =
+            |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
         let is_default = |folder: &PathBuf| folder.to_string_lossy().contains("SmolLM2-135M-Instruct");
         let mut folders = entries(cache_dir()).flat_map(entries).filter(is_default);
-        folders.find(|folder| folder.join("model.safetensors").exists()).expect("the cache keeps the download")
+        folders
+            .find(|folder| folder.join("model.safetensors").exists())
+            .expect("the cache keeps the download")
     };
     FOLDER.get_or_init(fetch).clone()
 }
@@ -114,7 +120,8 @@ impl Server {
         log.follow(process.stdout.take().unwrap());
         log.follow(process.stderr.take().unwrap());
         // Each test has its own runtime, so connections cannot be kept for the next.
-        let client = Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PATIENCE).build().unwrap();
+        let client =
+            Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PATIENCE).build().unwrap();
         let mut server = Self { process, address: String::new(), log, client };
         let line = server.wait_for_log("listening on http://");
         server.address = line.split("http://").nth(1).unwrap().split(['"', ' ']).next().unwrap().to_owned();
@@ -166,7 +173,11 @@ impl Server {
     /// Sends a request on a bare connection, and reads nothing.
     pub async fn send_unread(&self, path: &str, body: Value) -> TcpStream {
         let body = body.to_string();
-        self.connect(&format!("POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n{body}", body.len())).await
+        self.connect(&format!(
+            "POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        ))
+        .await
     }
 
     /// The sum of the Prometheus samples whose line holds `selector`.
@@ -194,7 +205,10 @@ impl Server {
         let waiting = |(log, closed): &mut (String, usize)| !log.contains(text) && *closed < 2;
         drop(self.log.changed.wait_timeout_while(self.log.state.lock().unwrap(), PATIENCE, waiting));
         let log = self.logs();
-        log.lines().find(|line| line.contains(text)).unwrap_or_else(|| panic!("no {text:?} in:\n{log}")).to_owned()
+        log.lines()
+            .find(|line| line.contains(text))
+            .unwrap_or_else(|| panic!("no {text:?} in:\n{log}"))
+            .to_owned()
     }
 
     pub fn terminate(&self) {
@@ -244,7 +258,8 @@ pub async fn error_of(response: Response, status: u16) -> Value {
 }
 
 pub fn events_in(stream: &str) -> Vec<Value> {
-    let payloads = stream.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
+    let payloads =
+        stream.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|data| *data != "[DONE]");
     payloads.map(|data| serde_json::from_str(data).unwrap()).collect()
 }
 
@@ -252,6 +267,9 @@ pub fn events_in(stream: &str) -> Vec<Value> {
 pub async fn read_until_closed(mut stream: TcpStream) -> String {
     let mut bytes = Vec::new();
     // A reset closes it too.
-    tokio::time::timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.expect("the connection stayed open").ok();
+    tokio::time::timeout(PATIENCE, stream.read_to_end(&mut bytes))
+        .await
+        .expect("the connection stayed open")
+        .ok();
     String::from_utf8_lossy(&bytes).into_owned()
 }

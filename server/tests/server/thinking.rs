@@ -20,8 +20,10 @@ async fn a_thinking_model_is_served_with_its_own_defaults() {
         std::os::unix::fs::symlink(model_folder().join(file), folder.join(file)).unwrap();
     }
     fs::write(folder.join("chat_template.jinja"), TEMPLATE).unwrap();
-    fs::write(folder.join("generation_config.json"), r#"{"do_sample": true, "top_k": 1, "eos_token_id": 2}"#).unwrap();
-    let server = Server::start(&["--model", folder.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()]);
+    fs::write(folder.join("generation_config.json"), r#"{"do_sample": true, "top_k": 1, "eos_token_id": 2}"#)
+        .unwrap();
+    let server =
+        Server::start(&["--model", folder.to_str().unwrap(), "--cache-dir", cache.to_str().unwrap()]);
     let story = |options| ask("Tell a story.", options);
 
     let reply = server.post(CHAT, story(json!({"model": "thinker", "min_tokens": 16}))).await;
@@ -45,7 +47,8 @@ async fn assert_reasoning_items_return(server: &Server) {
     let mut item = events.last().unwrap()["response"]["output"][0].clone();
     assert_eq!(item["content"][0], json!({"type": "reasoning_text", "text": joined(&events, "/delta")}));
 
-    let length = async |item| server.post(RESPONSES, respond(json!([question, item, question]))).await["usage"].take();
+    let length =
+        async |item| server.post(RESPONSES, respond(json!([question, item, question]))).await["usage"].take();
     let with_thought = length(item.clone()).await["input_tokens"].as_u64();
     item["content"][0]["text"] = json!("");
     assert!(with_thought > length(item).await["input_tokens"].as_u64());

@@ -1,7 +1,6 @@
 //! Builds a response from updates, and tells each step as the event that the SDKs expect.
 
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::output::{IncompleteDetails, OutputItem, OutputPart, ResponseError, ResponseObject, Status};
 use crate::api::logprobs::TokenLogprob;
@@ -15,8 +14,7 @@ use crate::prompt::{Piece, Tokenizer};
 pub struct Builder {
     pub response: ResponseObject,
     tokenizer: Tokenizer,
-    streams: bool,
-    events: u64,
+    events: Emitter,
     draft: Option<Draft>,
     /// Of tokens whose text has yet to come out.
     logprobs: Vec<TokenLogprob>,
@@ -85,75 +83,95 @@ impl Draft {
     }
 }
 
-#[derive(Serialize)]
+/// Each type of event has a few of these fields.
+#[derive(Default, Serialize)]
 struct Event<'a> {
     r#type: &'a str,
     sequence_number: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_index: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    item_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_index: Option<usize>,
     #[serde(flatten)]
-    fields: Value,
+    payload: Option<Payload<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Payload<'a> {
+    Response { response: &'a ResponseObject },
+    Item { item: &'a OutputItem },
+    Part { part: OutputPart },
+    Delta { delta: &'a str },
+    TextDelta { delta: &'a str, logprobs: &'a [TokenLogprob] },
+    Text { text: &'a str, logprobs: &'a [TokenLogprob] },
+    Reasoning { text: &'a str },
+    Arguments { name: &'a str, arguments: &'a str },
+}
+
+/// Numbers the events of a stream, and drops those of a whole reply.
+struct Emitter {
+    streams: bool,
+    sent: u64,
+}
+
+impl Emitter {
+    fn emit(&mut self, frames: &mut Frames, name: &str, event: Event) {
+        if self.streams {
+            let name = format!("response.{name}");
+            frames.named(&name, &Event { r#type: &name, sequence_number: self.sent, ..event });
+            self.sent += 1;
+        }
+    }
 }
 
 impl Builder {
     pub fn new(response: ResponseObject, tokenizer: Tokenizer, streams: bool) -> Self {
-        Self { response, tokenizer, streams, events: 0, draft: None, logprobs: Vec::new() }
-    }
-
-    fn emit(&mut self, frames: &mut Frames, name: &str, fields: impl FnOnce(&ResponseObject) -> Value) {
-        if self.streams {
-            let name = format!("response.{name}");
-            frames.named(
-                &name,
-                &Event { r#type: &name, sequence_number: self.events, fields: fields(&self.response) },
-            );
-            self.events += 1;
-        }
+        Self { response, tokenizer, events: Emitter { streams, sent: 0 }, draft: None, logprobs: Vec::new() }
     }
 
     fn emit_response(&mut self, frames: &mut Frames, name: &str) {
-        self.emit(frames, name, |response| json!({"response": response}));
+        let payload = Some(Payload::Response { response: &self.response });
+        self.events.emit(frames, name, Event { payload, ..Event::default() });
     }
 
     fn emit_item(&mut self, frames: &mut Frames, name: &str, item: &OutputItem) {
-        self.emit(frames, name, |response| json!({"output_index": response.output.len(), "item": item}));
+        let (output_index, payload) = (Some(self.response.output.len()), Some(Payload::Item { item }));
+        self.events.emit(frames, name, Event { output_index, payload, ..Event::default() });
     }
 
-    fn emit_within(
-        &mut self,
-        frames: &mut Frames,
-        name: &str,
-        draft: &Draft,
-        fields: impl FnOnce() -> Value,
-    ) {
-        self.emit(frames, name, |response| {
-            let mut fields = fields();
-            fields["item_id"] = draft.id.as_str().into();
-            fields["output_index"] = response.output.len().into();
-            if !matches!(draft.kind, Kind::Call { .. }) {
-                fields["content_index"] = 0.into();
-            }
-            fields
-        });
+    fn emit_within(&mut self, frames: &mut Frames, name: &str, draft: &Draft, payload: Payload) {
+        let event = Event {
+            output_index: Some(self.response.output.len()),
+            item_id: Some(&draft.id),
+            content_index: (!matches!(draft.kind, Kind::Call { .. })).then_some(0),
+            payload: Some(payload),
+            ..Event::default()
+        };
+        self.events.emit(frames, name, event);
     }
 
     fn open(&mut self, kind: Kind, frames: &mut Frames) {
         self.close(Status::Completed, frames);
-        let draft =
-            Draft { id: random_id(kind.id_prefix()), kind, text: String::new(), logprobs: Vec::new() };
+        let draft = Draft { id: random_id(kind.id_prefix()), kind, text: String::new(), logprobs: Vec::new() };
         self.emit_item(frames, "output_item.added", &draft.item(Status::InProgress));
         if let Some(part) = draft.part() {
-            self.emit_within(frames, "content_part.added", &draft, || json!({"part": part}));
+            self.emit_within(frames, "content_part.added", &draft, Payload::Part { part });
         }
         self.draft = Some(draft);
     }
 
-    fn write(&mut self, text: &str, frames: &mut Frames) {
+    fn write(&mut self, delta: &str, frames: &mut Frames) {
         let Some(mut draft) = self.draft.take() else { return };
         let logprobs = std::mem::take(&mut self.logprobs);
-        self.emit_within(frames, &format!("{}.delta", draft.kind.subject()), &draft, || match draft.kind {
-            Kind::Message => json!({"delta": text, "logprobs": logprobs}),
-            _ => json!({"delta": text}),
-        });
-        draft.text += text;
+        let payload = match draft.kind {
+            Kind::Message => Payload::TextDelta { delta, logprobs: &logprobs },
+            Kind::Reasoning | Kind::Call { .. } => Payload::Delta { delta },
+        };
+        self.emit_within(frames, &format!("{}.delta", draft.kind.subject()), &draft, payload);
+        draft.text += delta;
         draft.logprobs.extend(logprobs);
         self.draft = Some(draft);
     }
@@ -167,13 +185,14 @@ impl Builder {
 
     fn close(&mut self, status: Status, frames: &mut Frames) {
         let Some(draft) = self.draft.take() else { return };
-        self.emit_within(frames, &format!("{}.done", draft.kind.subject()), &draft, || match &draft.kind {
-            Kind::Message => json!({"text": draft.text, "logprobs": draft.logprobs}),
-            Kind::Reasoning => json!({"text": draft.text}),
-            Kind::Call { name, .. } => json!({"name": name, "arguments": draft.text}),
-        });
+        let payload = match &draft.kind {
+            Kind::Message => Payload::Text { text: &draft.text, logprobs: &draft.logprobs },
+            Kind::Reasoning => Payload::Reasoning { text: &draft.text },
+            Kind::Call { name, .. } => Payload::Arguments { name, arguments: &draft.text },
+        };
+        self.emit_within(frames, &format!("{}.done", draft.kind.subject()), &draft, payload);
         if let Some(part) = draft.part() {
-            self.emit_within(frames, "content_part.done", &draft, || json!({"part": part}));
+            self.emit_within(frames, "content_part.done", &draft, Payload::Part { part });
         }
         let item = draft.item(status);
         self.emit_item(frames, "output_item.done", &item);

@@ -1,0 +1,76 @@
+//! Measures JSON before it is parsed, since `[0,0,0]` takes 36 times its length as a value.
+
+use crate::error::{ApiError, ErrorKind};
+use crate::limits;
+
+/// The first allocation of a list or a map has room for four entries.
+const CONTAINER_BYTES: usize = 400;
+
+/// About how many bytes parsing will allocate, beyond the strings. Whether the text is JSON at all is left to the parser.
+pub fn check(json: &[u8]) -> Result<usize, ApiError> {
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(ApiError::new(ErrorKind::Invalid, "Expected a JSON object."));
+    }
+    let (mut depth, mut deepest, mut containers, mut commas) = (0usize, 0, 0, 0);
+    let mut rest = json;
+    while let [byte, after @ ..] = rest {
+        rest = after;
+        match byte {
+            b'"' => rest = after_string(rest),
+            b',' => commas += 1,
+            b'[' | b'{' => {
+                depth += 1;
+                containers += 1;
+                deepest = deepest.max(depth);
+            }
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    let counts = [
+        (deepest, limits::JSON_DEPTH, "levels of nesting"),
+        (containers, limits::JSON_CONTAINERS, "objects and arrays"),
+        (containers + commas, limits::JSON_VALUES, "values"),
+    ];
+    match counts.into_iter().find(|(count, limit, _)| count > limit) {
+        Some((count, limit, what)) => {
+            Err(ApiError::new(ErrorKind::Invalid, format!("The JSON has {count} {what}, and the limit is {limit}.")))
+        }
+        None => Ok(commas * size_of::<serde_json::Value>() + containers * CONTAINER_BYTES),
+    }
+}
+
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_and_escapes_inside_strings_are_not_structure() {
+        let text = format!(r#"{{"a": "\"{}\\", "b": "{}"}}"#, "[".repeat(100), "{".repeat(100));
+        assert!(check(text.as_bytes()).is_ok());
+        assert!(check(br#"{"cut": "\"#).is_ok());
+    }
+
+    #[test]
+    fn depth_is_allowed_up_to_the_limit() {
+        let nested =
+            |depth: usize| format!(r#"{{"a\\":{}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
+        assert!(check(nested(limits::JSON_DEPTH).as_bytes()).is_ok());
+        assert!(
+            check(nested(limits::JSON_DEPTH + 1).as_bytes())
+                .unwrap_err()
+                .message()
+                .contains("65 levels")
+        );
+    }
+}
