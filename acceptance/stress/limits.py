@@ -1,0 +1,91 @@
+"""Sends requests past the limits beside a running stream, and prints what each cost."""
+
+import itertools
+import json
+import statistics
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import Json
+from target import CHAT, Target, ask, serving
+
+MB = 1_000_000
+ROUNDS = 5
+FLOOD_CLIENTS = 64
+
+
+def cases() -> dict[str, Json]:
+    wide = {"type": "object", "properties": {f"p{n}": {"type": "string"} for n in range(20_000)}}
+    return {
+        "5 MB prompt of words": ask("word " * MB),
+        "5 MB prompt of one word": ask("a" * 5 * MB),
+        "500 kB prompt of words": ask("word " * (MB // 10)),
+        "500 kB prompt of one word": ask("ab" * (MB // 4)),
+        "7 MB body": ask("word " * (7 * MB // 5)),
+        "1.9 million JSON values": ask("Hi", guided_json=[0] * 1_900_000),
+        "490,000 JSON values": ask("Hi", guided_json={"enum": [0] * 490_000}),
+        "4,096 messages": {"messages": [{"role": "user", "content": "Hi"}] * 4096},
+        "schema of 20,000 properties": ask("Hi", guided_json=wide),
+    }
+
+
+class Stream(threading.Thread):
+    """Notes when each event of an endless answer arrives."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(daemon=True)
+        self.target = target
+        self.arrivals: list[float] = []
+        self.done = False
+
+    def run(self) -> None:
+        with self.target.send(CHAT, ask("Tell a story.", stream=True, ignore_eos=True, logprobs=True, max_tokens=8000)) as connection:
+            for line in connection.getresponse():
+                if self.done:
+                    return
+                if line.startswith(b"data:"):
+                    self.arrivals.append(time.perf_counter())
+
+    def longest_gap_ms(self, since: float) -> float:
+        times = [since, *(at for at in self.arrivals if at > since), time.perf_counter()]
+        return max(later - earlier for earlier, later in itertools.pairwise(times)) * 1000
+
+
+def refusal_ms(target: Target, body: bytes) -> float:
+    started = time.perf_counter()
+    status, reply = target.fetch(CHAT, body)
+    if not 400 <= status < 500:
+        raise RuntimeError(f"not refused: {status} {reply[:200]!r}")
+    return (time.perf_counter() - started) * 1000
+
+
+def main() -> int:
+    bodies = {name: json.dumps(body).encode() for name, body in cases().items()}
+    with serving() as target:
+        stream = Stream(target)
+        stream.start()
+        time.sleep(0.5)
+        since = time.perf_counter()
+        time.sleep(0.5)
+        print("| request | refused in, ms | the stream's longest gap, ms |\n|---|---|---|")
+        print(f"| none | | {stream.longest_gap_ms(since):.0f} |")
+        medians = {}
+        for name, body in bodies.items():
+            since = time.perf_counter()
+            medians[name] = statistics.median(refusal_ms(target, body) for _ in range(ROUNDS))
+            print(f"| {name} | {medians[name]:.0f} | {stream.longest_gap_ms(since):.0f} |")
+        stream.done = True
+        stream.join()
+
+        before = target.memory_mb()
+        with ThreadPoolExecutor(FLOOD_CLIENTS) as pool:
+            list(pool.map(lambda body: refusal_ms(target, body), [*bodies.values()] * FLOOD_CLIENTS))
+        growth = target.memory_mb("VmHWM") - before
+        print(f"{FLOOD_CLIENTS} clients sending all of these raised peak memory by {growth:.0f} MB")
+    return 0 if medians["5 MB prompt of words"] < 100 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

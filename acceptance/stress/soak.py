@@ -1,0 +1,100 @@
+"""Mixed requests with random disconnects. Passes with no 5xx, every page free at the end, and flat memory."""
+
+import argparse
+import random
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import Json
+from target import CHAT, Target, ask, serving
+
+WORDS = ["river", "stone", "café", "🦀", "seven", "<|im_end|>", "\n", "north", "bread", "42"]
+LEAVING_SHARE = 0.2
+# Between the second quarter of the run, when the caches are full, and the last.
+ALLOWED_GROWTH_MB = 8
+
+
+def phrase(rng: random.Random) -> str:
+    return " ".join(rng.choices(WORDS, k=rng.randint(1, 6)))
+
+
+def schema(rng: random.Random) -> Json:
+    """One of far more schemas than the server keeps compiled."""
+    name = f"field{rng.randrange(500)}"
+    return {"type": "object", "properties": {name: {"type": "integer"}}, "required": [name]}
+
+
+def tool_call(rng: random.Random) -> Json:
+    tools = [{"type": "function", "function": {"name": "count", "parameters": schema(rng)}}]
+    return ask(phrase(rng), tools=tools, tool_choice="required")
+
+
+# Weight, route, body and the status that it must get unless the queue is full.
+MIX: list[tuple[int, str, Callable[[random.Random], Json], int]] = [
+    (24, CHAT, lambda rng: ask(phrase(rng), stop=[rng.choice(WORDS), "e "]), 200),
+    (6, CHAT, lambda rng: ask(phrase(rng), n=2, logprobs=True, top_logprobs=5), 200),
+    (6, CHAT, lambda rng: ask(phrase(rng), guided_json=schema(rng)), 200),
+    (4, CHAT, lambda rng: ask(phrase(rng), prediction={"content": phrase(rng)}), 200),
+    (1, CHAT, tool_call, 200),
+    (20, "/v1/completions", lambda rng: {"prompt": phrase(rng), "cache_salt": str(rng.random())}, 200),
+    (6, "/v1/completions", lambda rng: {"prompt": [phrase(rng), "a"], "echo": True, "logprobs": 1}, 200),
+    (10, "/v1/responses", lambda rng: {"input": phrase(rng)}, 200),
+    (10, "/tokenize", lambda rng: {"prompt": phrase(rng) * 200}, 200),
+    (4, CHAT, lambda rng: ask(phrase(rng), temperature=-1), 400),
+    (3, CHAT, lambda rng: ask("word " * rng.randint(3000, 50_000)), 400),
+    (3, CHAT, lambda rng: ask(phrase(rng), guided_regex=f"([{rng.random()}"), 400),
+    (3, CHAT, lambda rng: ask(phrase(rng), model=phrase(rng)), 404),
+]
+
+
+def one_request(target: Target, seed: int) -> str:
+    """How the request ended. A word in capitals is a fault."""
+    rng = random.Random(seed)
+    _, path, body, wanted = rng.choices(MIX, weights=[entry[0] for entry in MIX])[0]
+    leaves, streams = rng.random() < LEAVING_SHARE, path != "/tokenize" and rng.random() < 0.5
+    options = {"stream": streams, "max_tokens": 200 if leaves else rng.randint(1, 6), "seed": seed}
+    with target.send(path, body(rng) | options) as connection:
+        if leaves:
+            time.sleep(rng.random() * 0.15)
+            return "left"
+        response = connection.getresponse()
+        reply = response.read()
+    if response.status not in (wanted, 429):
+        return f"STATUS {response.status} from {path} with seed {seed}: {reply[:200]!r}"
+    endings = (b"data: [DONE]", b"event: response.completed", b"event: response.incomplete")
+    if response.status == 200 and streams and (b'{"error"' in reply or not any(end in reply for end in endings)):
+        return f"BROKEN stream from {path} with seed {seed}"
+    return str(response.status)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=10_000)
+    parser.add_argument("--clients", type=int, default=16)
+    args = parser.parse_args()
+
+    endings: Counter[str] = Counter()
+    memory = []
+    with serving("--kv-cache-mb", "16", "--max-queue", "16") as target, ThreadPoolExecutor(args.clients) as pool:
+        for ending in pool.map(lambda seed: one_request(target, seed), range(args.requests)):
+            endings[ending] += 1
+            memory.append(target.memory_mb())
+        time.sleep(2)
+        left_over = target.metric("tealight_sequences_") + target.metric("tealight_kv_pages_used")
+        failed = target.metric('outcome="failed"')
+
+    size = max(len(memory) // 4, 1)
+    quarters = [statistics.median(memory[start : start + size] or memory) for start in range(0, 4 * size, size)]
+    print("endings:", dict(endings))
+    print("resident MB by quarter:", ", ".join(f"{mb:.1f}" for mb in quarters), f"(peak {max(memory):.1f})")
+    print(f"failed by the server's count: {failed:.0f}; sequences and pages left over: {left_over:.0f}")
+    is_clean = not any(ending[0].isupper() for ending in endings) and not failed and not left_over
+    return 0 if is_clean and quarters[3] - quarters[1] <= ALLOWED_GROWTH_MB else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
