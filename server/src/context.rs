@@ -73,7 +73,8 @@ impl RequestContext {
 
     /// Sets memory aside until the request ends.
     pub fn reserve(&self, bytes: usize) -> Result<(), ApiError> {
-        let busy = |_| ApiError::new(ErrorKind::Overloaded, "Too many large requests are in progress. Try again.");
+        let busy =
+            |_| ApiError::new(ErrorKind::Overloaded, "Too many large requests are in progress. Try again.");
         let mut reserved = lock(&self.account.reserved_bytes);
         let more = shared_part(*reserved + bytes) - shared_part(*reserved);
         self.account.app.shared_memory.try_acquire_many(more as u32).map_err(busy)?.forget();

@@ -64,12 +64,17 @@ async fn extract<T: Send + 'static>(
 async fn read(body: Body, cx: &RequestContext) -> Result<Vec<u8>, ApiError> {
     let check_length = |length: u64| {
         let message = || format!("The request's body is over the limit of {} bytes.", limits::BODY_BYTES);
-        if length <= limits::BODY_BYTES as u64 { Ok(()) } else { Err(ApiError::new(ErrorKind::TooLarge, message())) }
+        if length <= limits::BODY_BYTES as u64 {
+            Ok(())
+        } else {
+            Err(ApiError::new(ErrorKind::TooLarge, message()))
+        }
     };
     check_length(body.size_hint().lower())?;
     let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
     while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|error| invalid(format!("The request's body could not be read: {error}.")))?;
+        let chunk =
+            chunk.map_err(|error| invalid(format!("The request's body could not be read: {error}.")))?;
         check_length((bytes.len() + chunk.len()) as u64)?;
         // Only bytes that have arrived are charged, so a header alone cannot reserve memory.
         cx.reserve(chunk.len())?;
@@ -92,7 +97,12 @@ fn broken(error: &serde_json::Error) -> ApiError {
 fn field_error(error: &serde_path_to_error::Error<serde_json::Error>) -> ApiError {
     let text = error.inner().to_string();
     let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
-    let path = error.path().iter().next_back().filter(|last| !matches!(last, Segment::Unknown)).map(|_| error.path().to_string());
+    let path = error
+        .path()
+        .iter()
+        .next_back()
+        .filter(|last| !matches!(last, Segment::Unknown))
+        .map(|_| error.path().to_string());
     let missing = cause.strip_prefix("missing field `").and_then(|field| field.strip_suffix('`'));
     match (path, missing) {
         (Some(path), _) if error.inner().is_syntax() => broken(error.inner()).about(path),

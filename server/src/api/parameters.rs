@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Number, Value};
 use utoipa::ToSchema;
 
 use super::format::{self, ResponseFormat, StructuredOutputs};
@@ -42,7 +42,7 @@ pub struct Parameters {
     #[schema(minimum = 0, maximum = 1)]
     min_p: Option<f32>,
     #[schema(value_type = Option<i64>)]
-    seed: Option<i128>,
+    seed: Option<Number>,
     #[schema(minimum = -2, maximum = 2)]
     presence_penalty: Option<f32>,
     #[schema(minimum = -2, maximum = 2)]
@@ -140,7 +140,7 @@ impl Parameters {
             top_k: within("top_k", self.top_k, -1..=i64::MAX)?
                 .map(|top_k| usize::try_from(top_k).unwrap_or(0)),
             min_p: within("min_p", self.min_p, 0.0..=1.0)?,
-            seed: within("seed", self.seed, i128::from(i64::MIN)..=u64::MAX.into())?.map(|seed| seed as u64),
+            seed: self.seed.map(seed).transpose()?,
             presence_penalty: within("presence_penalty", self.presence_penalty, -2.0..=2.0)?,
             frequency_penalty: within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?,
             repetition_penalty: within("repetition_penalty", self.repetition_penalty, 0.01..=100.0)?,
@@ -216,6 +216,12 @@ pub fn within<T: PartialOrd + Debug>(
         }
         value => Ok(value),
     }
+}
+
+/// Clients draw seeds from signed and unsigned ranges alike.
+fn seed(number: Number) -> Result<u64, ApiError> {
+    let bits = number.as_u64().or(number.as_i64().map(i64::cast_unsigned));
+    bits.ok_or_else(|| ApiError::invalid("seed", "`seed` must be a 64-bit integer."))
 }
 
 fn logit_bias(biases: BTreeMap<String, f32>) -> Result<Vec<(u32, f32)>, ApiError> {

@@ -33,9 +33,10 @@ pub fn check(json: &[u8]) -> Result<usize, ApiError> {
         (containers + commas, limits::JSON_VALUES, "values"),
     ];
     match counts.into_iter().find(|(count, limit, _)| count > limit) {
-        Some((count, limit, what)) => {
-            Err(ApiError::new(ErrorKind::Invalid, format!("The JSON has {count} {what}, and the limit is {limit}.")))
-        }
+        Some((count, limit, what)) => Err(ApiError::new(
+            ErrorKind::Invalid,
+            format!("The JSON has {count} {what}, and the limit is {limit}."),
+        )),
         None => Ok(commas * size_of::<serde_json::Value>() + containers * CONTAINER_BYTES),
     }
 }
@@ -67,10 +68,7 @@ mod tests {
             |depth: usize| format!(r#"{{"a\\":{}{}}}"#, "[".repeat(depth - 1), "]".repeat(depth - 1));
         assert!(check(nested(limits::JSON_DEPTH).as_bytes()).is_ok());
         assert!(
-            check(nested(limits::JSON_DEPTH + 1).as_bytes())
-                .unwrap_err()
-                .message()
-                .contains("65 levels")
+            check(nested(limits::JSON_DEPTH + 1).as_bytes()).unwrap_err().message().contains("65 levels")
         );
     }
 }

@@ -6,7 +6,7 @@ use crate::support::{CHAT, Server, ask, error_of, read_until_closed, text_of};
 const KEY: &str = "sk-correct-horse";
 
 #[tokio::test]
-async fn every_route_but_health_needs_the_key() {
+async fn every_route_but_health_and_the_page_needs_the_key() {
     let server = Server::start_with_env(&[], &[("TEALIGHT_API_KEY", &format!("{KEY}\r\n"))]);
     let with = |method, path: &str, header: &str| {
         server
@@ -19,8 +19,12 @@ async fn every_route_but_health_needs_the_key() {
     let right = format!("bearer {KEY}");
     let document: serde_json::Value =
         with(Method::GET, "/openapi.json", &right).await.unwrap().json().await.unwrap();
-    let paths =
-        document["paths"].as_object().unwrap().keys().map(String::as_str).filter(|path| *path != "/health");
+    let paths = document["paths"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .map(String::as_str)
+        .filter(|path| !["/", "/health"].contains(path));
     for path in paths.chain(["/openapi.json", "/nothing"]) {
         for wrong in [
             "",

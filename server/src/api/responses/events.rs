@@ -155,7 +155,8 @@ impl Builder {
 
     fn open(&mut self, kind: Kind, frames: &mut Frames) {
         self.close(Status::Completed, frames);
-        let draft = Draft { id: random_id(kind.id_prefix()), kind, text: String::new(), logprobs: Vec::new() };
+        let draft =
+            Draft { id: random_id(kind.id_prefix()), kind, text: String::new(), logprobs: Vec::new() };
         self.emit_item(frames, "output_item.added", &draft.item(Status::InProgress));
         if let Some(part) = draft.part() {
             self.emit_within(frames, "content_part.added", &draft, Payload::Part { part });
