@@ -45,7 +45,9 @@ def container(folder, command, port, **variables):
 
 def test_the_image_is_small_and_of_its_architecture():
     sizes = {file.relative_to(ROOT): file.stat().st_size for file in ROOT.rglob("*") if file.is_file()}
-    beside_the_weights = sum(size for file, size in sizes.items() if file.name not in ("weights.pack", "warm.pack"))
+    beside_the_weights = sum(
+        size for file, size in sizes.items() if file.name not in ("weights.pack", "warm.pack")
+    )
     print(*(f"{size:>12} {file}" for file, size in sizes.items()), sep="\n")
     print(f"{beside_the_weights:>12} beside the weights")
     assert beside_the_weights <= 60e6
@@ -65,7 +67,9 @@ def test_it_answers_as_a_user_who_is_not_root(tmp_path):
 
 
 def test_it_can_resolve_names_and_check_certificates(tmp_path):
-    command, variables = inside(tmp_path, [*SERVER, "manifest", MODEL], HF_ENDPOINT=os.environ.get("HF_ENDPOINT", ""))
+    command, variables = inside(
+        tmp_path, [*SERVER, "manifest", MODEL], HF_ENDPOINT=os.environ.get("HF_ENDPOINT", "")
+    )
     assert json.loads(subprocess.check_output(command, env=variables, timeout=300))["model"] == MODEL
 
 
@@ -73,6 +77,8 @@ def test_it_can_resolve_names_and_check_certificates(tmp_path):
 def test_lambda_starts_the_adapter_as_an_extension(tmp_path):
     port, function = free_port(), Function(free_port(), tmp_path / "container.log")
     command = ["/mnt/aws-lambda-rie", *emulator_arguments(function.port), *CONFIG["Entrypoint"]]
-    with container(tmp_path, command, function.port, TEALIGHT_PORT=port, AWS_LWA_PORT=port, TEALIGHT_API_KEY=KEY):
+    with container(
+        tmp_path, command, function.port, TEALIGHT_PORT=port, AWS_LWA_PORT=port, TEALIGHT_API_KEY=KEY
+    ):
         chunks = function.call_url(CHAT, chat(stream=True)).chunks()
     assert "Paris" in "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in chunks)

@@ -57,9 +57,19 @@ def minio(tmp_path_factory):
         "MINIO_UPDATE": "off",
     }
     endpoint = f"http://127.0.0.1:{port}"
-    command = ["minio", "server", "--certs-dir", folder / "certs", "--address", f"127.0.0.1:{port}", folder / "data"]
+    command = [
+        "minio",
+        "server",
+        "--certs-dir",
+        folder / "certs",
+        "--address",
+        f"127.0.0.1:{port}",
+        folder / "data",
+    ]
     with running(command, settings, folder / "minio.log", port):
-        minio = Minio({"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secret})
+        minio = Minio(
+            {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": secret}
+        )
         wait_until_ready(f"{endpoint}/minio/health/cluster")
         minio.client().create_bucket(Bucket=minio.bucket)
         yield minio

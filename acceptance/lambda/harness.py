@@ -105,14 +105,25 @@ def post(url: str, body: Json) -> tuple[int, bytes]:
 
 
 def chat(question: str = "What is the capital of France?", **options: Any) -> Json:
-    return {"messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 12, **options}
+    return {
+        "messages": [{"role": "user", "content": question}],
+        "temperature": 0,
+        "max_tokens": 12,
+        **options,
+    }
 
 
 def url_event(path: str, body: Json, key: str | None = KEY, headers: Variables | None = None) -> Json:
     """What Lambda makes of a POST to a Function URL (payload format 2.0)."""
     authorization = {"authorization": f"Bearer {key}"} if key else {}
     host = "example.lambda-url.us-east-1.on.aws"
-    http = {"method": "POST", "path": path, "protocol": "HTTP/1.1", "sourceIp": "192.0.2.1", "userAgent": "test"}
+    http = {
+        "method": "POST",
+        "path": path,
+        "protocol": "HTTP/1.1",
+        "sourceIp": "192.0.2.1",
+        "userAgent": "test",
+    }
     return {
         "version": "2.0",
         "rawPath": path,

@@ -3,9 +3,9 @@
 import json
 import re
 import subprocess
+import tomllib
 
 import pytest
-import tomllib
 from cfnlint.decode import cfn_yaml
 from harness import ROOT, image_variables, tealight
 
@@ -27,7 +27,10 @@ def test_the_template_passes_cfn_lint():
 def test_the_url_and_the_image_both_stream(template, dockerfile):
     assert template["Resources"]["Url"]["Properties"]["InvokeMode"] == "RESPONSE_STREAM"
     assert image_variables(dockerfile)["AWS_LWA_INVOKE_MODE"] == "response_stream"
-    assert "AWS_LWA_INVOKE_MODE" not in template["Resources"]["Function"]["Properties"]["Environment"]["Variables"]
+    assert (
+        "AWS_LWA_INVOKE_MODE"
+        not in template["Resources"]["Function"]["Properties"]["Environment"]["Variables"]
+    )
 
 
 @pytest.mark.parametrize("dockerfile", DOCKERFILES)
@@ -76,4 +79,6 @@ def test_a_changed_setting_publishes_a_version_for_snapstart(template):
     description = properties.pop("VersionDescription")["Fn::Sub"]
     settings = set(re.findall(r'(?:"Ref": "|\${)(\w+)', json.dumps(properties))) & set(template["Parameters"])
     # A description is not secret, so KeyNumber stands for the key. Concurrency is not part of a version.
-    assert set(re.findall(r"\${(\w+)}", description)) == settings - {"ApiKey", "ReservedConcurrency"} | {"KeyNumber"}
+    assert set(re.findall(r"\${(\w+)}", description)) == settings - {"ApiKey", "ReservedConcurrency"} | {
+        "KeyNumber"
+    }

@@ -31,7 +31,9 @@ def test_a_streamed_answer(function):
     assert "Paris" in "".join(chunk["choices"][0]["delta"].get("content") or "" for chunk in reply.chunks())
 
 
-@pytest.mark.parametrize(("path", "key", "status"), [(CHAT, None, 401), (CHAT, "wrong", 401), ("/events", KEY, 404)])
+@pytest.mark.parametrize(
+    ("path", "key", "status"), [(CHAT, None, 401), (CHAT, "wrong", 401), ("/events", KEY, 404)]
+)
 def test_a_refusal_has_a_body(function, path, key, status):
     reply = function.call_url(path, chat(), key=key)
     assert reply.status == status
@@ -45,8 +47,13 @@ def test_logs_carry_metrics_and_no_secrets(function):
     request_id, usage = reply.headers["x-request-id"], reply.json()["usage"]
     log = function.log.read_text()
     assert f"END RequestId: {request_id}" in log
-    (metrics,) = [line for line in function.json_lines() if "_aws" in line and line["request_id"] == request_id]
-    assert (metrics["InputTokens"], metrics["OutputTokens"]) == (usage["prompt_tokens"], usage["completion_tokens"])
+    (metrics,) = [
+        line for line in function.json_lines() if "_aws" in line and line["request_id"] == request_id
+    ]
+    assert (metrics["InputTokens"], metrics["OutputTokens"]) == (
+        usage["prompt_tokens"],
+        usage["completion_tokens"],
+    )
     assert any(request_id in str(line) and "level" in line for line in function.json_lines())
     assert KEY not in log
     assert "quokka" not in log

@@ -11,7 +11,15 @@ from harness import MODEL, chat, free_port, post, running, tealight
 def serve_once(folder, source, variables):
     """The status and body of the first answer of a server that has `folder` for its cache."""
     port = free_port()
-    command = [os.environ["TEALIGHT_BIN"], "--model", source, "--cache-dir", folder / "cache", "--port", str(port)]
+    command = [
+        os.environ["TEALIGHT_BIN"],
+        "--model",
+        source,
+        "--cache-dir",
+        folder / "cache",
+        "--port",
+        str(port),
+    ]
     with running(command, variables, folder / "server.log", port):
         status, body = post(f"http://127.0.0.1:{port}/v1/chat/completions", chat(model=MODEL))
     return status, json.loads(body)

@@ -52,14 +52,18 @@ def test_the_profiles_cold_then_warm(sebs_function, pack, pushed):
         assert measured["download_time"] == measured["model_download_time"]
         assert measured["compute_time"] == measured["model_init_time"] + measured["generation_time"]
         tokens = measured["input_tokens"] + measured["output_tokens"]
-        assert measured["tokens_per_second"] == pytest.approx(tokens * 1e6 / measured["generation_time"], rel=1e-3)
+        assert measured["tokens_per_second"] == pytest.approx(
+            tokens * 1e6 / measured["generation_time"], rel=1e-3
+        )
         elapsed = (float(body["end"]) - float(body["begin"])) * 1e6
         assert elapsed / 2 < measured["download_time"] + measured["compute_time"] <= elapsed
 
 
 def test_a_wrong_hash_is_refused_and_the_next_event_is_served(sebs_function, pack, pushed):
     event = make_event("test", pack / "manifest.json", pushed)
-    altered = [file | {"sha256": "0" * 64} if file["path"] == "prompt.pack" else file for file in event["files"]]
+    altered = [
+        file | {"sha256": "0" * 64} if file["path"] == "prompt.pack" else file for file in event["files"]
+    ]
     with sebs_function(AWS_LWA_INVOKE_MODE="buffered") as function:
         refusal = json.loads(function.invoke(event | {"files": altered, "model_id": "altered"}))
         assert "prompt.pack does not match" in refusal["error"]["message"]
