@@ -13,6 +13,12 @@ pub fn allow_many_connections() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
+/// Whether we were started under `nohup`, which a signal handler of ours would undo.
+pub fn ignores_hangups() -> bool {
+    let ignored = proc_field("self/status", "SigIgn").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    ignored.is_some_and(|mask| mask & 1 == 1)
+}
+
 pub fn numa_nodes() -> usize {
     let entries = std::fs::read_dir("/sys/devices/system/node").into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("node")).count().max(1)

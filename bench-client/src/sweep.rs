@@ -34,7 +34,10 @@ pub fn run(cli: &Cli) -> Result<Status> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     host::allow_many_connections();
     let mut sweep = Sweep { cli, library: Library::default(), results: Vec::new(), failed: false };
-    let interrupted = tokio::runtime::Runtime::new()?.block_on(sweep.measure_all(&engines, &plans))?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let interrupted = runtime.block_on(sweep.measure_all(&engines, &plans))?;
+    // After Ctrl-C a thread may still be writing prompts that nobody wants.
+    runtime.shutdown_background();
     sweep.conclude(interrupted)
 }
 
@@ -66,7 +69,8 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// Returns whether a signal cut the sweep short. Either way every engine is stopped or restored.
     async fn measure_all(&mut self, engines: &[Engine], plans: &[Plan]) -> Result<bool> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+        kinds.extend((!host::ignores_hangups()).then(SignalKind::hangup));
         let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
         let mut stop =
             futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));

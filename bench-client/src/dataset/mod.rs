@@ -7,7 +7,7 @@ mod tokenizer;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rand::SeedableRng;
@@ -81,14 +81,15 @@ impl Sampler<'_> {
 /// Keeps tokenizers, and the last data set file, from one run to the next.
 #[derive(Default)]
 pub struct Library {
-    tokenizers: HashMap<String, Rc<Tokenizer>>,
-    corpus: Option<(DatasetName, Option<PathBuf>, Rc<Corpus>)>,
+    tokenizers: HashMap<String, Arc<Tokenizer>>,
+    corpus: Option<(DatasetName, Option<PathBuf>, Arc<Corpus>)>,
 }
 
 /// A run's data set and tokenizer, loaded.
+#[derive(Clone)]
 pub struct Source {
-    pub tokenizer: Rc<Tokenizer>,
-    corpus: Option<Rc<Corpus>>,
+    pub tokenizer: Arc<Tokenizer>,
+    corpus: Option<Arc<Corpus>>,
 }
 
 impl Library {
@@ -100,23 +101,23 @@ impl Library {
         Ok(Source { corpus, tokenizer: self.tokenizer(params.tokenizer.as_deref().unwrap_or(model)).await? })
     }
 
-    fn corpus(&mut self, data: &Data) -> Result<Rc<Corpus>> {
+    fn corpus(&mut self, data: &Data) -> Result<Arc<Corpus>> {
         let corpus = match self.corpus.take() {
             Some((name, path, corpus)) if name == data.dataset_name && path == data.dataset_path => corpus,
-            _ => Rc::new(Corpus::open(data)?),
+            _ => Arc::new(Corpus::open(data)?),
         };
         self.corpus = Some((data.dataset_name, data.dataset_path.clone(), corpus.clone()));
         Ok(corpus)
     }
 
-    async fn tokenizer(&mut self, source: &str) -> Result<Rc<Tokenizer>> {
+    async fn tokenizer(&mut self, source: &str) -> Result<Arc<Tokenizer>> {
         if !self.tokenizers.contains_key(source) {
             let path = hub::locate(source).await.map_err(|error| {
                 Skip(format!(
                     "no tokenizer for {source} ({error:#}); pass --model or --tokenizer, or set HF_TOKEN"
                 ))
             })?;
-            self.tokenizers.insert(source.to_owned(), Rc::new(Tokenizer::open(&path)?));
+            self.tokenizers.insert(source.to_owned(), Arc::new(Tokenizer::open(&path)?));
         }
         Ok(self.tokenizers[source].clone())
     }

@@ -34,7 +34,7 @@ fn tokenizer() -> Tokenizer {
 fn sample(flags: &Value, file: Option<&str>, variant: Variant, count: usize) -> Result<Vec<Prompt>> {
     let params = serde_json::from_value::<Flags>(flags.clone())?.params()?;
     let corpus = file.map(|text| Corpus::parse(params.data.dataset_name, text)).transpose()?;
-    Source { tokenizer: Rc::new(tokenizer()), corpus: corpus.map(Rc::new) }.prompts(&params, variant, count)
+    Source { tokenizer: Arc::new(tokenizer()), corpus: corpus.map(Arc::new) }.prompts(&params, variant, count)
 }
 
 fn first_run(flags: Value, file: Option<&str>, count: usize) -> Vec<Prompt> {

@@ -84,16 +84,14 @@ impl Engine {
         self.section.clone().unwrap_or_else(|| backend.unwrap_or(Backend::Vllm).section().to_owned())
     }
 
-    /// Whether a test's server parameters reach this engine.
-    pub fn takes_server_parameters(&self) -> bool {
-        self.command.as_ref().is_some_and(|command| command.uses("server_args"))
+    /// Whether the engine has a launch command with this placeholder.
+    pub fn launches_with(&self, placeholder: &str) -> bool {
+        self.command.as_ref().is_some_and(|command| command.uses(placeholder))
     }
 
     /// Whether one test may fail to start the engine, and the next succeed.
     pub fn varies_by_test(&self) -> bool {
-        self.command
-            .as_ref()
-            .is_some_and(|command| ["model", "tp", "server_args"].iter().any(|name| command.uses(name)))
+        ["model", "tp", "server_args"].iter().any(|placeholder| self.launches_with(placeholder))
     }
 
     fn check(&mut self) -> Result<()> {

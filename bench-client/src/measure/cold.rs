@@ -28,6 +28,9 @@ pub enum Profile {
 }
 
 impl Profile {
+    /// SeBS's own model.
+    pub const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

@@ -20,7 +20,7 @@ use metrics::Outcome;
 use stats::Sample;
 
 use crate::backend::Requests;
-use crate::dataset::{Library, Prompt, Source};
+use crate::dataset::{Library, Prompt, Source, Variant};
 use crate::engine::Server;
 use crate::workload::{Kind, Run};
 
@@ -91,9 +91,9 @@ impl<'a> Session<'a> {
 
     async fn serving(&self) -> Result<Fields> {
         let params = &self.run.params;
-        let prompts = self.source.prompts(params, self.run.variant, params.data.num_prompts)?;
+        let prompts = self.prompts(self.run.variant, params.data.num_prompts).await?;
         if params.load.num_warmups > 0 {
-            let warmup = self.source.prompts(params, self.run.variant.warmup(), 1)?.remove(0);
+            let warmup = self.prompts(self.run.variant.warmup(), 1).await?.remove(0);
             self.warm_up(&vec![warmup; params.load.num_warmups], params.load.max_concurrency).await;
         }
         let due = arrivals::schedule(&params.load, prompts.len(), params.data.seed);
@@ -117,8 +117,8 @@ impl<'a> Session<'a> {
     async fn latency(&self, batch_size: usize, warmups: usize) -> Result<Fields> {
         let params = &self.run.params;
         let count = params.data.num_prompts.next_multiple_of(batch_size);
-        let prompts = self.source.prompts(params, self.run.variant, count)?;
-        let warmup = self.source.prompts(params, self.run.variant.warmup(), batch_size)?;
+        let prompts = self.prompts(self.run.variant, count).await?;
+        let warmup = self.prompts(self.run.variant.warmup(), batch_size).await?;
         for _ in 0..warmups {
             self.warm_up(&warmup, None).await;
         }
@@ -144,6 +144,12 @@ impl<'a> Session<'a> {
             fields.extend(fields! {"avg_latency": sample.mean(), "latencies": latencies, "percentiles": sample.offline_percentiles()});
         }
         Ok(fields)
+    }
+
+    /// Writing prompts can take many seconds, during which a signal must still be heard.
+    async fn prompts(&self, variant: Variant, count: usize) -> Result<Vec<Prompt>> {
+        let (source, params) = (self.source.clone(), self.run.params.clone());
+        tokio::task::spawn_blocking(move || source.prompts(&params, variant, count)).await?
     }
 
     async fn measure(&self, batch: Batch<'_>) -> Result<Vec<Outcome>> {

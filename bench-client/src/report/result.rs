@@ -54,7 +54,10 @@ impl RunResult {
         for entry in std::fs::read_dir(folder).with_context(|| folder.display().to_string())? {
             let path = entry?.path();
             if path.extension().is_some_and(|extension| extension == "json") {
-                results.extend(Self::load(&path)?);
+                match Self::load(&path) {
+                    Ok(result) => results.extend(result),
+                    Err(error) => text::note(format_args!("warning: left out {error:#}")),
+                }
             }
         }
         results.sort_by_cached_key(|result| (result.finished_at(), result.stem.clone()));
@@ -96,7 +99,7 @@ impl RunResult {
         });
         let short = self.number("stopped_early").filter(|count| *count > 0.0);
         let short =
-            short.map(|count| format!("{count} answers were shorter than asked for, despite ignore_eos"));
+            short.map(|count| format!("{count} stopped before their output length, despite ignore_eos"));
         let cold = self.get("cold/requests").as_array().into_iter().flatten();
         let reused =
             cold.filter(|request| request["engine_reused"] == true && request["start_ms"].is_null()).count();
@@ -122,7 +125,7 @@ fn description(run: &Run, server: &Server, model: &Value) -> Fields {
         "runner": host::runner(),
         "tensor_parallel_size": run.server.tensor_parallel.unwrap_or(1),
         "pipeline_parallel_size": run.server.pipeline_parallel.unwrap_or(1),
-        "dtype": run.server.flags.text("dtype").filter(|_| server.engine.takes_server_parameters()),
+        "dtype": run.server.flags.text("dtype").filter(|_| server.engine.launches_with("server_args")),
         "overrides": run.overrides,
     };
     if !matches!(run.kind, Kind::Startup { .. } | Kind::ColdStart { .. }) {

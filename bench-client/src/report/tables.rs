@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RunResult, Table};
+use super::{RunResult, Table, group_by};
 
 /// A header, and the key that fills its column.
 type Column = (&'static str, &'static str);
@@ -119,7 +119,12 @@ pub fn others(results: &[&RunResult]) -> Vec<Table> {
 
 /// Every run, in tables narrow enough for a screen.
 pub fn overview(results: &[&RunResult]) -> Vec<Table> {
-    let online = table("Serving (latencies are medians)", OVERVIEW, results, &["nightly", "serving"]);
+    // Engines under the same load stand next to each other.
+    let regroup = |groups: Vec<Vec<_>>, key| groups.iter().flat_map(|group| group_by(group, key)).collect();
+    let by_load =
+        ["test_name", "request_rate", "max_concurrency"].into_iter().fold(vec![results.to_vec()], regroup);
+    let online =
+        table("Serving (latencies are medians)", OVERVIEW, &by_load.concat(), &["nightly", "serving"]);
     std::iter::once(online).chain(offline(results)).filter(|table| !table.is_empty()).collect()
 }
 

@@ -15,6 +15,8 @@ use crate::backend::Backend;
 
 /// The most prompts in a run, and the most tokens in a prompt or an answer.
 pub const MAX_COUNT: u64 = 1_000_000;
+/// All of a run's prompts are in memory before it starts.
+const MAX_RUN_TOKENS: usize = 500_000_000;
 
 #[derive(Args, Clone, Debug, Serialize)]
 pub struct Params {
@@ -220,6 +222,12 @@ impl Params {
         ensure!(
             load.ramp_up_strategy.is_none() || load.ramp_up_start_rps.and(load.ramp_up_end_rps).is_some(),
             "`ramp_up_strategy` needs `ramp_up_start_rps` and `ramp_up_end_rps`"
+        );
+        let tokens =
+            self.data.num_prompts * (self.data.lengths().0.unwrap_or(0) + self.data.random_prefix_len);
+        ensure!(
+            tokens <= MAX_RUN_TOKENS,
+            "`num_prompts`: the prompts would have {tokens} tokens, and the limit is {MAX_RUN_TOKENS}"
         );
         ensure!(self.data.custom_output_len != 0, "`custom_output_len` must be positive, or -1");
         Ok(())

@@ -153,7 +153,10 @@ impl Plan {
     pub fn add_cold_start(&mut self, engine: &Engine, profile: Profile, rounds: usize) -> Result<()> {
         let first = self.runs.first();
         let mut flags = first.map(|run| run.flags.clone()).unwrap_or_default();
-        let flags = flags.split_off(|key| ["model", "served_model_name", "header"].contains(&key));
+        let mut flags = flags.split_off(|key| ["model", "served_model_name", "header"].contains(&key));
+        if engine.launches_with("model") {
+            flags.set_default("model", Profile::MODEL);
+        }
         let test = format!("cold_start_{}", profile.name());
         let run =
             Run::new(&test, Kind::ColdStart { profile, rounds }, flags.merged(&engine.parameters), engine)?;
@@ -271,10 +274,9 @@ fn load_points(test: &Test, params: &Params, overrides: &Flags) -> Vec<(String, 
     if !matches!(test.kind, Kind::Nightly | Kind::Serving) {
         return vec![Default::default()];
     }
-    let rates: Vec<Rate> = match overrides.get("request_rate") {
-        Some(_) => vec![params.load.request_rate],
-        None => test.rates.clone(),
-    };
+    let ramped = params.load.ramp_up_strategy.is_some();
+    let single = ramped || overrides.get("request_rate").is_some();
+    let rates = if single { std::slice::from_ref(&params.load.request_rate) } else { &test.rates };
     let limits = match (overrides.get("max_concurrency"), &test.concurrencies, test.kind) {
         (Some(_), ..) => vec![params.load.max_concurrency],
         (_, Some(list), _) => list.iter().copied().map(Some).collect(),
@@ -286,7 +288,7 @@ fn load_points(test: &Test, params: &Params, overrides: &Flags) -> Vec<(String, 
         flags.set("request_rate", rate.to_string());
         flags.set("max_concurrency", *limit);
         let limit = limit.map(|limit| format!("_concurrency_{limit}")).unwrap_or_default();
-        (format!("_qps_{rate}{limit}"), flags)
+        (if ramped { format!("_qps_ramp{limit}") } else { format!("_qps_{rate}{limit}") }, flags)
     };
     rates.iter().flat_map(|rate| limits.iter().map(|limit| point(rate, limit))).collect()
 }

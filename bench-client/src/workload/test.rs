@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
 use serde_json::Value;
 
 use super::{Entry, Flags, MAX_COUNT, Rate, word};
+use crate::backend::Backend;
 use crate::measure::Profile;
 
 /// Keys of an offline test that describe the requests. The others configure the engine.
@@ -115,6 +117,7 @@ impl Entry {
             client.set_default("backend", "openai-chat");
             client.set_default("random_input_len", GENAI_PERF_INPUT_TOKENS);
         }
+        client.set_default("backend", Backend::from_str(section, false).map(Backend::name).ok());
         let server_flags = self.flags(&format!("{section}_server_parameters"))?;
         let mut server = ServerSettings::new(server_flags, self.flags("server_environment_variables")?)?;
         server.tensor_parallel = server.tensor_parallel.or(tp);

@@ -57,6 +57,12 @@ fn overrides_keep_the_lengths_and_are_recorded() {
 }
 
 #[test]
+fn a_ramp_takes_the_place_of_the_rates() {
+    let ramp = json!({"ramp_up_strategy": "linear", "ramp_up_start_rps": 1, "ramp_up_end_rps": 9});
+    assert_eq!(names(&plan(&nightly(), ramp).unwrap()), ["vllm_poem_qps_ramp"]);
+}
+
+#[test]
 fn defaults_merge_one_level_deep_and_lists_are_replaced() {
     let file = json!({
         "defaults": {
@@ -127,6 +133,7 @@ fn a_mistake_is_reported_with_its_test_and_key() {
     let mistakes = [
         ("num_prompts", json!("many")),
         ("num_prompts", json!(0)),
+        ("num_prompts", json!(1_000_000)),
         ("num_promts", json!(5)),
         ("dataset_name", json!("sharegtp")),
         ("burstiness", json!("NaN")),
