@@ -21,7 +21,8 @@ CHAT = "/v1/chat/completions"
 ENTER = """
 set -e
 root=$1 tools=$2 user=$3; shift 3
-mkdir -p "$root/proc" "$root/dev" "$root/mnt"; touch "$root/dev/null"; cp /etc/hosts /etc/resolv.conf "$root/etc"
+mkdir -p "$root/proc" "$root/dev" "$root/mnt"; touch "$root/dev/null"
+cp /etc/hosts /etc/resolv.conf "$root/etc"
 mount --bind "$root" "$root"; mount -o remount,bind,ro "$root"
 mount -t proc proc "$root/proc"; mount --bind /dev/null "$root/dev/null"; mount --bind "$tools" "$root/mnt"
 exec env -i $VARIABLES "$(command -v chroot)" --userspec "$user" "$root" "$@"
