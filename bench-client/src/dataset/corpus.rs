@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Prompt, Sampler};
-use crate::workload::{Data, DatasetName, MAX_COUNT};
+use crate::workload::{Data, DatasetName, MAX_COUNT, word};
 use crate::{Skip, text};
 
 const SONNET_INSTRUCTION: &str = "Recite as many lines of this poem as you can:\n";
-const MAX_SONNET_DRAWS: usize = 1000;
+const SONNET_DRAWS: usize = 20;
 
 pub enum Corpus {
     /// The first two turns of each conversation.
@@ -35,7 +36,8 @@ struct Turn {
 #[derive(Deserialize)]
 pub struct Row {
     prompt: String,
-    output_tokens: Option<u32>,
+    #[serde(default)]
+    output_tokens: Value,
     #[serde(skip)]
     line: usize,
 }
@@ -119,7 +121,7 @@ impl Sampler<'_> {
     }
 
     fn custom(&self, row: &Row) -> Result<Prompt> {
-        let own = row.output_tokens.filter(|&tokens| (1..=MAX_COUNT).contains(&tokens.into()));
+        let own = word(&row.output_tokens).parse().ok().filter(|tokens| (1..=MAX_COUNT).contains(tokens));
         let output = self.data.lengths().1.or(own.map(|tokens| tokens as usize));
         let output = output
             .with_context(|| format!("line {} of the data set needs a positive `output_tokens`", row.line))?;
@@ -134,23 +136,22 @@ impl Sampler<'_> {
         let lengths = lines.iter().map(|line| self.tokenizer.prompt_len(line));
         let mean = (lengths.sum::<Result<usize>>()? as f64 / lines.len() as f64).max(1.0);
         let base = self.prompt("", SONNET_INSTRUCTION, true, output)?.input_tokens;
-        ensure!(input > base, "`sonnet_input_len` must be more than the {base} tokens of the instruction");
+
         let lines_for = |tokens: usize| (tokens.saturating_sub(base) as f64 / mean).round() as usize;
         let opening = &lines[..lines_for(self.data.sonnet_prefix_len.min(input)).min(lines.len())];
         let mut rng = self.shared_rng();
         let mut draw = || {
-            for _ in 0..MAX_SONNET_DRAWS {
-                let rest = (opening.len()..lines_for(input)).filter_map(|_| lines.choose(&mut rng));
-                let poem: String = opening.iter().chain(rest).map(String::as_str).collect();
+            // If every line has about the same length, no redraw helps, and the poem must lose one.
+            for count in (0..=lines_for(input)).rev().flat_map(|count| [count; SONNET_DRAWS]) {
+                let rest = std::iter::from_fn(|| lines.choose(&mut rng));
+                let poem: String = opening.iter().chain(rest).take(count).map(String::as_str).collect();
                 let message = format!("{SONNET_INSTRUCTION}{poem}");
                 // Judged without the mark, so that every run keeps the same draws.
                 if self.prompt("", &message, true, output)?.input_tokens <= input {
                     return self.prompt(&self.variant.mark(), &message, true, output);
                 }
             }
-            bail!(
-                "no choice of lines fits in {input} tokens; change `sonnet_input_len` or `sonnet_prefix_len`"
-            )
+            bail!("`sonnet_input_len` must be at least the {base} tokens of the instruction")
         };
         (0..self.count).map(|_| draw()).collect()
     }

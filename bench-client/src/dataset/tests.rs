@@ -106,8 +106,16 @@ fn sonnet_prompts_share_the_opening_and_fit_the_length() {
 }
 
 #[test]
+fn a_poem_of_equal_lines_still_fits() {
+    // The instruction has 48 tokens and a line 10, so 75 rounds up to three lines, which never fit.
+    let flags = json!({"dataset_name": "sonnet", "sonnet_input_len": 75});
+    let prompt = first_run(flags, Some("one lines\ntwo lines\n"), 1).remove(0);
+    assert!(prompt.text.ends_with(":\none lines\ntwo lines]"), "{prompt:?}");
+}
+
+#[test]
 fn custom_rows_are_templated_unless_the_server_does_it() {
-    let file = "{\"prompt\": \"one\", \"output_tokens\": 7}\n\n{\"prompt\": \"two\"}\n";
+    let file = "{\"prompt\": \"one\", \"output_tokens\": 7.0}\n\n{\"prompt\": \"two\"}\n";
     let first = |more: Value| {
         let mut flags = json!({"dataset_name": "custom", "disable_shuffle": ""});
         flags.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());

@@ -146,12 +146,12 @@ fn description(run: &Run, server: &Server, model: &Value) -> Fields {
 }
 
 /// vLLM's summarizers read the flags in both commands, so a server that we did not launch gets one too.
+/// They take the second word for a script, which is why the URL comes first.
 fn commands(run: &Run, server: &Server, model: &str) -> Value {
-    let base_url = server.client.base_url.to_string();
     let external = ["already-running", "--model", model].map(String::from);
     let mut flags = run.flags.clone();
     flags.take("header");
-    flags.set("base_url", base_url);
+
     if let Kind::ColdStart { profile, rounds } = run.kind {
         flags.set("cold_start", profile.name());
         flags.set("cold_rounds", rounds);
@@ -161,7 +161,7 @@ fn commands(run: &Run, server: &Server, model: &str) -> Value {
     };
     json!({
         "server_command": line(server.command().unwrap_or(&external)),
-        "client_command": format!("bench-client {}", line(&flags.words())),
+        "client_command": format!("bench-client --base-url {} {}", server.client.base_url, line(&flags.words())),
         "gpu_type": host::PLATFORM,
         "engine": run.engine,
     })

@@ -110,9 +110,13 @@ impl Flags {
     }
 }
 
-/// A value as it would stand on a command line.
+/// A value as it would stand on a command line. `500.0` is a whole number there, as it is to jq.
 pub fn word(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string().trim_end_matches(".0").to_owned(),
+        other => other.to_string(),
+    }
 }
 
 fn parser() -> Command {

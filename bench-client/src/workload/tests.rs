@@ -88,8 +88,10 @@ fn defaults_merge_one_level_deep_and_lists_are_replaced() {
 
 #[test]
 fn the_clients_own_limit_beats_the_list_that_names_the_run() {
-    let run =
-        plan(&serving(json!({"num_prompts": 200, "max_concurrency": 60})), json!({})).unwrap().runs.remove(0);
+    let run = plan(&serving(json!({"num_prompts": 200.0, "max_concurrency": 60})), json!({}))
+        .unwrap()
+        .runs
+        .remove(0);
     assert_eq!((&*run.name, run.params.load.max_concurrency), ("serving_a_qps_1_concurrency_200", Some(60)));
 }
 
