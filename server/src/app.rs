@@ -56,8 +56,21 @@ impl App {
 
 /// Runs CPU-bound work away from the thread that carries the streams, a few jobs at a time.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
-    static TURNS: Semaphore = Semaphore::const_new(4);
-    let turn = TURNS.acquire().await;
+    static TURNS: Semaphore = Semaphore::const_new(3);
+    in_turn(&TURNS, work).await
+}
+
+/// For work that is sure to take only milliseconds. It never waits behind a large body or a schema.
+pub async fn briefly_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+    static TURNS: Semaphore = Semaphore::const_new(2);
+    in_turn(&TURNS, work).await
+}
+
+async fn in_turn<T: Send + 'static>(
+    turns: &'static Semaphore,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    let turn = turns.acquire().await;
     let job = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         work()

@@ -82,6 +82,10 @@ impl RequestContext {
         Ok(())
     }
 
+    pub fn is_small(&self) -> bool {
+        shared_part(*lock(&self.account.reserved_bytes)) == 0
+    }
+
     /// Waits for a model to load, but answers before the deadline whatever happens.
     pub async fn before_deadline<T>(
         &self,

@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::app::{App, blocking};
+use crate::app::{App, briefly_blocking};
 use crate::error::{ApiError, ErrorKind};
 
 #[derive(Serialize, ToSchema)]
@@ -33,7 +33,7 @@ pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, ApiErro
 #[utoipa::path(get, path = "/metrics",
     responses((status = 200, description = "Prometheus's text format", body = String, content_type = "text/plain")))]
 pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, ApiError> {
-    let text = blocking(move || app.telemetry.render(app.model.ready().as_deref())).await?;
+    let text = briefly_blocking(move || app.telemetry.render(app.model.ready().as_deref())).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 

@@ -16,7 +16,7 @@ use self::decoder::Decoder;
 pub use self::output::{Call, Choice, Delta, Finish, Outcome, ScoredToken, Timings, Update, Usage};
 pub use self::request::{GenerationRequest, Input, Options, Prompt, check_tokens};
 use self::stop::StopStrings;
-use crate::app::blocking;
+use crate::app::{blocking, briefly_blocking};
 use crate::context::RequestContext;
 use crate::error::ApiError;
 use crate::loader::{Lease, LoadedModel};
@@ -48,8 +48,9 @@ pub async fn start(
     cx: &RequestContext,
     request: GenerationRequest,
 ) -> Result<Generation, ApiError> {
-    let cx = cx.clone();
-    blocking(move || Generation::submit(lease, cx, request)).await?
+    let (is_brief, cx) = (cx.is_small() && !request.input.may_need_grammar(), cx.clone());
+    let submit = move || Generation::submit(lease, cx, request);
+    if is_brief { briefly_blocking(submit).await? } else { blocking(submit).await? }
 }
 
 impl Generation {

@@ -74,6 +74,13 @@ impl Input {
         }
     }
 
+    pub(super) fn may_need_grammar(&self) -> bool {
+        match self {
+            Self::Chat(chat) => chat.format != Format::Text || !chat.tools.is_empty(),
+            Self::Prompts { format, .. } => *format != Format::Text,
+        }
+    }
+
     fn encode(self, prompter: &Prompter, context: usize) -> Result<Vec<Encoded>, PromptError> {
         match self {
             Self::Chat(chat) => {
