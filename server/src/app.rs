@@ -61,7 +61,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 }
 
 /// For work that is sure to take only milliseconds. It never waits behind a large body or a schema.
-pub async fn briefly_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+pub async fn briefly_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
     static TURNS: Semaphore = Semaphore::const_new(2);
     in_turn(&TURNS, work).await
 }

@@ -19,6 +19,8 @@ pub const STOPS: usize = 64;
 pub const STOP_BYTES: usize = 1024;
 pub const LOGIT_BIASES: usize = 1024;
 pub const SCHEMA_TEXT_BYTES: usize = 256 << 10;
+/// Schemas, choices and patterns, times the answers that follow them.
+pub const COPIED_GRAMMAR_BYTES: usize = 2 << 20;
 pub const CACHE_SALT_BYTES: usize = 1024;
 pub const TOP_LOGPROBS: usize = 20;
 /// Tokens times alternatives, over all the choices of a request.

@@ -53,13 +53,23 @@ fn after_string(mut rest: &[u8]) -> &[u8] {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
     use super::*;
 
-    #[test]
-    fn brackets_and_escapes_inside_strings_are_not_structure() {
-        let text = format!(r#"{{"a": "\"{}\\", "b": "{}"}}"#, "[".repeat(100), "{".repeat(100));
-        assert!(check(text.as_bytes()).is_ok());
-        assert!(check(br#"{"cut": "\"#).is_ok());
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_strings_hold_is_never_structure(texts in vec(r#"[\[\]{},"\\é\n]{0,80}"#, 1..5), cut: prop::sample::Index) {
+            let measure = |texts: &[String]| check(json!({&texts[0]: texts}).to_string().as_bytes()).unwrap();
+            prop_assert_eq!(measure(&texts), measure(&vec![String::new(); texts.len()]));
+            let whole = json!({"a": texts}).to_string().into_bytes();
+            prop_assert!(check(&whole[..=cut.index(whole.len())]).is_ok(), "a cut body is the parser's to refuse");
+        }
     }
 
     #[test]

@@ -6,11 +6,12 @@ mod request;
 mod stop;
 
 use std::future::poll_fn;
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use tealight_engine::{Event, Events, GenerationError, Prefill, Request, Sampling};
+use tealight_engine::{Event, Events, GenerationError, Prefill};
 
 use self::decoder::Decoder;
 pub use self::output::{Call, Choice, Delta, Finish, Outcome, ScoredToken, Timings, Update, Usage};
@@ -19,8 +20,12 @@ use self::stop::StopStrings;
 use crate::app::{blocking, briefly_blocking};
 use crate::context::RequestContext;
 use crate::error::ApiError;
+use crate::limits;
 use crate::loader::{Lease, LoadedModel};
 use crate::telemetry::Interruption;
+
+/// Each sequence has its own copy of a compiled grammar, which measured 15 to 21 times the size of its text.
+const GRAMMAR_SWELLING: usize = 20;
 
 /// Answers in progress. Dropping it cancels them.
 pub struct Generation {
@@ -53,28 +58,40 @@ pub async fn start(
     if is_brief { briefly_blocking(submit).await? } else { blocking(submit).await? }
 }
 
+/// Checks what a request's sequences would take, before any of them is made.
+fn admit(model: &LoadedModel, cx: &RequestContext, input: &Input, options: &Options) -> Result<(), ApiError> {
+    let sequences = input.prompts() * options.choices();
+    model.check_sequences(sequences, if options.choices() > 1 { "n" } else { options.names.input })?;
+    let (grammar_bytes, param) = input.grammar_bytes(options.names);
+    let copied = grammar_bytes * sequences;
+    limits::check(param, copied, limits::COPIED_GRAMMAR_BYTES, "bytes, counted once for each answer")?;
+    cx.reserve(copied * GRAMMAR_SWELLING)
+}
+
 impl Generation {
     fn submit(lease: Lease, cx: RequestContext, request: GenerationRequest) -> Result<Self, ApiError> {
         let (model, GenerationRequest { input, options }) = (lease.model, request);
-        let param = if options.choices() > 1 { "n" } else { options.names.input };
-        model.check_sequences(input.prompts() * options.choices(), param)?;
+        admit(&model, &cx, &input, &options)?;
         let plans = request::plan(&model, input, &options, cx.deadline)?;
+        let prompt_tokens = plans.iter().map(|plan| plan.request.prompt.len()).sum();
 
         let stop_strings = StopStrings::new(&options.stop, options.keep_stop_string);
         let (mut requests, mut choices) = (Vec::new(), Vec::new());
-        for plan in &plans {
-            for choice in 0..options.choices() as u32 {
-                let sampling = Sampling { choice, ..plan.request.sampling.clone() };
-                requests.push(Request { sampling, ..plan.request.clone() });
-                let decoder = Decoder::new(plan, model.prompter.tokenizer(), stop_strings.clone());
-                choices.push(Sequence { events: None, decoder, counts_prompt: choice == 0 });
+        for plan in plans {
+            choices.extend((0..options.choices()).map(|choice| Sequence {
+                events: None,
+                decoder: Decoder::new(&plan, model.prompter.tokenizer(), stop_strings.clone()),
+                counts_prompt: choice == 0,
+            }));
+            for (choice, mut request) in (0..).zip(repeat_n(plan.request, options.choices())) {
+                request.sampling.choice = choice;
+                requests.push(request);
             }
         }
         let submitted = Instant::now();
         for (choice, events) in choices.iter_mut().zip(model.submit(requests, options.names)?) {
             choice.events = Some(events);
         }
-        let prompt_tokens = plans.iter().map(|plan| plan.request.prompt.len()).sum();
         let (download, init, engine_reused) = (lease.download, lease.init, lease.reused);
         Ok(Self {
             model,

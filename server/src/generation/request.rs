@@ -1,5 +1,6 @@
 //! A validated request, whichever route it came by, and its translation into the engine's sequences.
 
+use std::iter::repeat_n;
 use std::time::Instant;
 
 use tealight_engine::{Grammar, PromptScoring, Request, Sampling};
@@ -81,6 +82,23 @@ impl Input {
         }
     }
 
+    /// The text of its schemas, choices and patterns, and the field that has them.
+    pub(super) fn grammar_bytes(&self, names: ParamNames) -> (usize, &'static str) {
+        let (format, tools) = match self {
+            Self::Chat(chat) => (&chat.format, &chat.tools[..]),
+            Self::Prompts { format, .. } => (format, &[][..]),
+        };
+        let of_format = match format {
+            Format::Text | Format::JsonObject => 0,
+            Format::JsonSchema(schema) => schema.to_string().len(),
+            Format::Choice(choices) => choices.iter().map(String::len).sum(),
+            Format::Regex(pattern) => pattern.len(),
+        };
+        let of_tools =
+            tools.iter().flat_map(|tool| &tool.parameters).map(|schema| schema.to_string().len()).sum();
+        (of_format + of_tools, if of_format >= of_tools { names.format } else { "tools" })
+    }
+
     fn encode(self, prompter: &Prompter, context: usize) -> Result<Vec<Encoded>, PromptError> {
         match self {
             Self::Chat(chat) => {
@@ -94,7 +112,8 @@ impl Input {
             }
             Self::Prompts { prompts, format, echo, add_special_tokens } => {
                 let (tokenizer, grammar) = (prompter.tokenizer(), prompter.grammar(&format)?);
-                let encode = |prompt| {
+                let grammars = repeat_n(grammar, prompts.len());
+                let encode = |(prompt, grammar)| {
                     let (echo, tokens) = match prompt {
                         Prompt::Tokens(tokens) if tokens.len() > context => {
                             return Err(PromptError::TooLong {
@@ -109,9 +128,9 @@ impl Input {
                             (echo.then_some(text), tokens)
                         }
                     };
-                    Ok(Encoded { tokens, grammar: grammar.clone(), parser: ReplyParser::default(), echo })
+                    Ok(Encoded { tokens, grammar, parser: ReplyParser::default(), echo })
                 };
-                prompts.into_iter().map(encode).collect()
+                prompts.into_iter().zip(grammars).map(encode).collect()
             }
         }
     }

@@ -27,6 +27,7 @@ async fn a_field_past_its_limit_is_named() {
         (json!({"logprobs": true, "top_logprobs": 21}), "top_logprobs"),
         (json!({"logprobs": true, "top_logprobs": 20, "n": 4, "max_tokens": 8000}), "logprobs"),
         (json!({"tools": tools}), "tools"),
+        (json!({"guided_choice": ["x".repeat(16_385)], "n": 128}), "guided_choice"),
     ];
     assert_named(CHAT, ask("Hi", json!({})), cases).await;
     let cases =
