@@ -31,6 +31,7 @@ pub fn pack(
     out: &mut dyn Write,
 ) -> Result<(), PackError> {
     let layout = Layout::new(config, precision);
+    crate::inventory::check(config, &layout, weights)?;
     container::write_head(KIND, &Header { config: config.clone(), precision }, layout.bytes, out)?;
     let mut cpu = Cpu::new(InstructionSet::fastest(), available_threads())?;
     let checkpoint = Checkpoint { weights, norm_offset: config.norm_offset };

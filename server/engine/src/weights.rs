@@ -15,6 +15,8 @@ use crate::PackError;
 
 /// A checkpoint's tensors, under the names and in the row order that transformers uses.
 pub trait Weights {
+    fn names(&self) -> Vec<&str>;
+
     /// `None` if there is no such tensor.
     fn shape(&self, name: &str) -> Option<Vec<usize>>;
 
@@ -58,7 +60,9 @@ impl Safetensors {
                 shape: view.shape().to_vec(),
                 dtype: float.ok_or_else(|| format!("{:?}", view.dtype())),
             };
-            self.tensors.insert(name, stored);
+            if self.tensors.insert(name.clone(), stored).is_some() {
+                candle_core::bail!("its tensor `{name}` is in another shard too");
+            }
         }
         self.files.push(File::open(path)?);
         Ok(())
@@ -66,6 +70,10 @@ impl Safetensors {
 }
 
 impl Weights for Safetensors {
+    fn names(&self) -> Vec<&str> {
+        self.tensors.keys().map(String::as_str).collect()
+    }
+
     fn shape(&self, name: &str) -> Option<Vec<usize>> {
         self.tensors.get(name).map(|stored| stored.shape.clone())
     }

@@ -2,10 +2,15 @@
 //!
 //! A pack's header stores these types, so a new field needs a serde default.
 
+mod family;
+mod rope;
 mod transformers;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use tealight_kernels::{KvShape, PAGE_TOKENS};
+
+pub(crate) use family::Family;
 
 /// Far above any real model, and low enough that no size computed from them overflows.
 const MAX_WIDTH: usize = 1 << 21;
@@ -76,12 +81,47 @@ pub(crate) enum Activation {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
-    #[error("config.json cannot be read: {0}")]
+    #[error("it is not a JSON object: {0}")]
     Json(#[from] serde_json::Error),
     #[error("the {what} `{name}` is not supported; supported: {supported}")]
     Unsupported { what: &'static str, name: String, supported: String },
     #[error("the model's configuration is inconsistent: {0}")]
     Inconsistent(String),
+    #[error("the setting `{key}` = {value} changes the model's mathematics in a way that is not supported")]
+    Setting { key: String, value: String },
+    #[error("weights quantized by `{0}` are not supported; use the original checkpoint or a GGUF file")]
+    Quantized(String),
+}
+
+impl ConfigError {
+    pub(crate) fn unsupported<'a>(
+        what: &'static str,
+        name: impl Into<String>,
+        supported: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        Self::Unsupported { what, name: name.into(), supported: Vec::from_iter(supported).join(", ") }
+    }
+
+    pub(crate) fn setting(key: &str, value: &Value) -> Self {
+        Self::Setting { key: key.into(), value: value.to_string() }
+    }
+}
+
+/// A name from a file as a message gives it: a string has no quotes.
+pub(crate) fn shown(name: &Value) -> String {
+    name.as_str().map_or_else(|| name.to_string(), str::to_owned)
+}
+
+/// Deserializes, and names the key whose value does not fit.
+fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, ConfigError> {
+    serde_path_to_error::deserialize(value).map_err(|error| ConfigError::Inconsistent(error.to_string()))
+}
+
+fn check_size(name: &str, size: usize, limit: usize) -> Result<(), ConfigError> {
+    if (1..=limit).contains(&size) {
+        return Ok(());
+    }
+    Err(ConfigError::Inconsistent(format!("{name} is {size}, and must be from 1 to {limit}")))
 }
 
 impl ModelConfig {
@@ -122,12 +162,7 @@ impl ModelConfig {
             ("num_key_value_heads", self.kv_heads, MAX_COUNT),
             ("head_dim", self.head_dim, MAX_COUNT),
         ];
-        if let Some((name, size, limit)) = sizes.iter().find(|(_, size, limit)| !(1..=*limit).contains(size))
-        {
-            return Err(ConfigError::Inconsistent(format!(
-                "{name} is {size}, and must be from 1 to {limit}"
-            )));
-        }
+        sizes.into_iter().try_for_each(|(name, size, limit)| check_size(name, size, limit))?;
         let rope_exists = |layer: &LayerConfig| layer.rope.is_none_or(|index| index < self.ropes.len());
         let rules = [
             (
@@ -142,6 +177,12 @@ impl ModelConfig {
                 self.ropes.iter().flat_map(|rope| &rope.frequencies).all(|frequency| frequency.is_finite()),
                 "the RoPE parameters must give finite frequencies",
             ),
+            (
+                self.ropes.iter().all(|rope| rope.magnitude.is_finite()),
+                "RoPE's attention_factor must be finite",
+            ),
+            ((0.0..f32::INFINITY).contains(&self.norm_epsilon), "rms_norm_eps must not be negative"),
+            (self.attention_scale.is_finite(), "query_pre_attn_scalar must be positive"),
             (self.layers.iter().all(rope_exists), "a layer names a RoPE that does not exist"),
             (self.layers.iter().all(|layer| layer.window != Some(0)), "sliding_window must be at least 1"),
         ];

@@ -1,11 +1,31 @@
-//! Reads config.json as transformers writes it.
+//! Reads config.json as transformers 4 and 5 write it.
+
+use std::num::NonZeroUsize;
 
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-use super::{Activation, ConfigError, LayerConfig, MAX_COUNT, ModelConfig, Rope};
+use super::{
+    Activation, ConfigError, LayerConfig, MAX_COUNT, ModelConfig, check_size,
+    family::{Biases, Family, Windows},
+    rope::RopeSettings,
+    shown, typed,
+};
 
+const FULL: &str = "full_attention";
+const SLIDING: &str = "sliding_attention";
+
+const ACTIVATIONS: [(&str, Activation); 5] = [
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+    ("gelu_pytorch_tanh", Activation::GeluTanh),
+    ("gelu_new", Activation::GeluTanh),
+    ("gelu_fast", Activation::GeluTanh),
+];
+
+/// The keys that shape the model, once the family's defaults are filled in.
 #[derive(Deserialize)]
-struct Llama {
+struct Saved {
     vocab_size: usize,
     max_position_embeddings: usize,
     hidden_size: usize,
@@ -15,57 +35,190 @@ struct Llama {
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
     rms_norm_eps: f32,
-    rope_theta: f32,
-    #[serde(default)]
-    tie_word_embeddings: bool,
+    query_pre_attn_scalar: Option<f32>,
+    tie_word_embeddings: Option<bool>,
+    attention_bias: Option<bool>,
+    mlp_bias: Option<bool>,
+    layer_types: Option<Vec<String>>,
+    sliding_window: Option<usize>,
+    use_sliding_window: Option<bool>,
+    max_window_layers: Option<usize>,
+    sliding_window_pattern: Option<NonZeroUsize>,
+    /// Despite its name, 1 marks a layer that has RoPE.
+    no_rope_layers: Option<Vec<u8>>,
+    no_rope_layer_interval: Option<NonZeroUsize>,
+    rope_parameters: Option<Map<String, Value>>,
+    rope_scaling: Option<Map<String, Value>>,
 }
 
 impl ModelConfig {
+    /// Refuses, by name, whatever would make this engine compute something else than transformers does.
     pub fn from_json(config_json: &str) -> Result<Self, ConfigError> {
-        let json: serde_json::Value = serde_json::from_str(config_json)?;
-        let unsupported = |what, name: &serde_json::Value, supported: &str| ConfigError::Unsupported {
-            what,
-            name: name.as_str().map_or_else(|| name.to_string(), str::to_owned),
-            supported: supported.into(),
-        };
-        if json["model_type"] != "llama" {
-            return Err(unsupported("architecture", &json["model_type"], "llama"));
-        }
-        if !json["rope_scaling"].is_null() {
-            return Err(unsupported("RoPE type", &json["rope_scaling"], "default"));
-        }
-        let llama = Llama::deserialize(&json)?;
-        let head_dim = llama.head_dim.unwrap_or(llama.hidden_size / llama.num_attention_heads.max(1));
-        let frequency = |pair| 1.0 / llama.rope_theta.powf((2 * pair) as f32 / head_dim as f32);
+        let config: Map<String, Value> = serde_json::from_str(config_json)?;
+        Self::of_family(family_of(&config)?, config)
+    }
+
+    pub(crate) fn of_family(family: &Family, mut config: Map<String, Value>) -> Result<Self, ConfigError> {
+        family.fill_in(&mut config);
+        let config = Value::Object(config);
+        refuse_other_mathematics(&config)?;
+        let saved: Saved = typed(&config)?;
+        let head_dim = saved.head_dim.unwrap_or(saved.hidden_size / saved.num_attention_heads.max(1));
+        let settings = saved.rope_settings(family, &config)?;
+        // These two are checked before they size anything.
+        check_size("num_hidden_layers", saved.num_hidden_layers, MAX_COUNT)?;
+        check_size("head_dim", head_dim, MAX_COUNT)?;
+        let rope = |settings: &RopeSettings| settings.rope(head_dim, saved.max_position_embeddings);
+        let layers = (0..saved.num_hidden_layers).map(|index| saved.layer(family, index));
+        let attention_bias = family.biases != Biases::Qkv && saved.attention_bias == Some(true);
+        let query_scalar = saved.query_pre_attn_scalar.filter(|_| family.gemma_norms);
         Self {
-            architecture: "llama".into(),
-            vocab_size: llama.vocab_size,
-            context_length: llama.max_position_embeddings,
-            hidden_size: llama.hidden_size,
-            intermediate_size: llama.intermediate_size,
-            query_heads: llama.num_attention_heads,
-            kv_heads: llama.num_key_value_heads.unwrap_or(llama.num_attention_heads),
+            architecture: family.model_type.into(),
+            vocab_size: saved.vocab_size,
+            context_length: saved.max_position_embeddings.max(settings[0].extended_context()),
+            hidden_size: saved.hidden_size,
+            intermediate_size: saved.intermediate_size,
+            query_heads: saved.num_attention_heads,
+            kv_heads: saved.num_key_value_heads.unwrap_or(saved.num_attention_heads),
             head_dim,
-            layers: vec![
-                LayerConfig { window: None, rope: Some(0) };
-                llama.num_hidden_layers.min(MAX_COUNT + 1)
-            ],
-            ropes: vec![Rope {
-                frequencies: (0..head_dim.min(MAX_COUNT) / 2).map(frequency).collect(),
-                magnitude: 1.0,
-            }],
-            norm_epsilon: llama.rms_norm_eps,
-            norm_offset: 0.0,
-            qk_norm: false,
-            output_norms: false,
-            embedding_scale: 1.0,
-            attention_scale: 1.0 / (head_dim as f32).sqrt(),
-            activation: Activation::Silu,
-            qkv_bias: json["attention_bias"] == true,
-            attention_output_bias: json["attention_bias"] == true,
-            mlp_bias: json["mlp_bias"] == true,
-            tied_head: llama.tie_word_embeddings,
+            layers: layers.collect::<Result<_, _>>()?,
+            ropes: settings.iter().map(rope).collect::<Result<_, _>>()?,
+            norm_epsilon: saved.rms_norm_eps,
+            norm_offset: if family.gemma_norms { 1.0 } else { 0.0 },
+            qk_norm: family.qk_norm,
+            output_norms: family.gemma_norms,
+            embedding_scale: if family.gemma_norms { (saved.hidden_size as f32).sqrt() } else { 1.0 },
+            attention_scale: 1.0 / query_scalar.unwrap_or(head_dim as f32).sqrt(),
+            activation: activation(&shown(&config[family.activation_key]))?,
+            qkv_bias: attention_bias || family.biases == Biases::Qkv,
+            attention_output_bias: attention_bias,
+            mlp_bias: family.biases == Biases::Configured && saved.mlp_bias == Some(true),
+            tied_head: saved.tie_word_embeddings == Some(true),
         }
         .validated()
     }
+}
+
+/// A family's other classes, such as its classifiers, share its `model_type` but generate no text.
+fn family_of(config: &Map<String, Value>) -> Result<&'static Family, ConfigError> {
+    let class = config.get("architectures").and_then(|classes| classes.get(0)).map(shown);
+    let by_class = class.as_ref().map(|class| Family::find(class, |family| family.class));
+    let by_type = config.get("model_type").map(|name| Family::find(&shown(name), |family| family.model_type));
+    match (by_type, by_class) {
+        (Some(Err(ConfigError::Unsupported { what, name, supported })), Some(Err(_))) => {
+            Err(ConfigError::Unsupported {
+                what,
+                name: format!("{name} ({})", class.unwrap_or_default()),
+                supported,
+            })
+        }
+        (Some(Ok(family)), Some(Ok(other))) if family.class != other.class => {
+            Err(ConfigError::Inconsistent(format!("{} is not a {} model", other.class, family.model_type)))
+        }
+        (Some(Ok(_)), Some(family)) | (Some(family), _) | (None, Some(family)) => family,
+        (None, None) => Err(ConfigError::Inconsistent("it has no model_type".into())),
+    }
+}
+
+fn refuse_other_mathematics(config: &Value) -> Result<(), ConfigError> {
+    let quantization = &config["quantization_config"];
+    if !quantization.is_null() {
+        let method = quantization.get("quant_method").map_or("quantization_config".into(), shown);
+        return Err(ConfigError::Quantized(method));
+    }
+    // Each is harmless when it is null, or has the value here.
+    let settings = [
+        ("/attn_logit_softcapping", json!(null)),
+        ("/final_logit_softcapping", json!(null)),
+        ("/use_bidirectional_attention", json!(false)),
+        ("/is_causal", json!(true)),
+        ("/per_layer_config", json!({})),
+        ("/auto_map/AutoModelForCausalLM", json!(null)),
+    ];
+    for (pointer, harmless) in settings {
+        if let Some(value) = config.pointer(pointer).filter(|value| !value.is_null() && **value != harmless) {
+            return Err(ConfigError::setting(&pointer[1..].replace('/', "."), value));
+        }
+    }
+    Ok(())
+}
+
+fn activation(name: &str) -> Result<Activation, ConfigError> {
+    let found = ACTIVATIONS.iter().find(|(known, _)| *known == name).map(|(_, activation)| *activation);
+    found.ok_or_else(|| ConfigError::unsupported("activation", name, ACTIVATIONS.map(|(name, _)| name)))
+}
+
+impl Saved {
+    /// The RoPE of the layers that see every position, and then that of sliding layers if it differs.
+    fn rope_settings(&self, family: &Family, config: &Value) -> Result<Vec<RopeSettings>, ConfigError> {
+        let settings = |mut saved: Map<String, Value>, theta_key| {
+            saved.entry("partial_rotary_factor").or_insert(config["partial_rotary_factor"].clone());
+            RopeSettings::new(saved, &config[theta_key], self.max_position_embeddings)
+        };
+        let mut parameters = self.rope_parameters.clone().unwrap_or_default();
+        let scaling = self.rope_scaling.clone().unwrap_or_default();
+        if family.windows != Windows::Pattern {
+            // Scaling that was added to a file from transformers 5 keeps that file's base.
+            parameters.retain(|key, _| scaling.is_empty() || key == "rope_theta");
+            parameters.extend(scaling);
+            if let Some(length) = config.get("original_max_position_embeddings") {
+                parameters.insert("original_max_position_embeddings".into(), length.clone());
+            }
+            return Ok(vec![settings(parameters, "rope_theta")?]);
+        }
+        let mut of_layers = |kind| typed::<Option<Map<_, _>>>(&parameters.remove(kind).unwrap_or_default());
+        let (mut full, sliding) =
+            (of_layers(FULL)?.unwrap_or_default(), of_layers(SLIDING)?.unwrap_or_default());
+        if let Some(kind) = parameters.keys().next() {
+            return Err(ConfigError::unsupported("key of rope_parameters", kind, [FULL, SLIDING]));
+        }
+        if scaling.contains_key("type") {
+            full.remove("rope_type");
+        }
+        full.extend(scaling);
+        Ok(vec![settings(full, "rope_theta")?, settings(sliding, "rope_local_base_freq")?])
+    }
+
+    fn layer(&self, family: &Family, index: usize) -> Result<LayerConfig, ConfigError> {
+        let is_nth = |period: Option<NonZeroUsize>| period.is_some_and(|period| (index + 1) % period == 0);
+        let has_rope = match &self.no_rope_layers {
+            _ if !family.skips_rope => true,
+            Some(flags) => *entry("no_rope_layers", flags, index)? != 0,
+            None => !is_nth(self.no_rope_layer_interval),
+        };
+        let switched_on = self.use_sliding_window == Some(true);
+        let window = self.sliding_window.filter(|_| switched_on || family.windows != Windows::LastLayers);
+        let kind = self.layer_types.as_ref().map(|kinds| entry("layer_types", kinds, index)).transpose()?;
+        let slides = match (kind.map(String::as_str), family.windows) {
+            (Some(FULL), _) => false,
+            (Some(kind), Windows::Never) => return Err(ConfigError::unsupported("layer type", kind, [FULL])),
+            (Some(SLIDING), _) => true,
+            (Some(kind), _) => return Err(ConfigError::unsupported("layer type", kind, [FULL, SLIDING])),
+            (None, Windows::Never) => self.refuse_stray_window().map(|()| false)?,
+            (None, Windows::LastLayers) => window.is_some() && Some(index) >= self.max_window_layers,
+            (None, Windows::WithoutRope) => window.is_some() && switched_on && !has_rope,
+            (None, Windows::Pattern) => !is_nth(self.sliding_window_pattern),
+        };
+        if slides && window.is_none() {
+            return Err(ConfigError::Inconsistent(format!(
+                "layer {index} slides, but no sliding_window is in use"
+            )));
+        }
+        let rope = usize::from(slides && family.windows == Windows::Pattern);
+        Ok(LayerConfig { window: window.filter(|_| slides), rope: has_rope.then_some(rope) })
+    }
+
+    /// A model that was relabelled as a Llama may keep its window, which transformers applies only in part.
+    fn refuse_stray_window(&self) -> Result<(), ConfigError> {
+        match self.sliding_window.filter(|_| self.use_sliding_window != Some(false)) {
+            Some(window) if window < self.max_position_embeddings => {
+                Err(ConfigError::setting("sliding_window", &window.into()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn entry<'a, T>(key: &str, list: &'a [T], layer: usize) -> Result<&'a T, ConfigError> {
+    list.get(layer).ok_or_else(|| ConfigError::Inconsistent(format!("{key} has no entry for layer {layer}")))
 }

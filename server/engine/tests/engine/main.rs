@@ -1,5 +1,7 @@
 //! The engine through its public API, on tiny random models, so that emulators can run it too.
 
+mod configs;
+mod families;
 mod oracle;
 mod packs;
 mod requests;

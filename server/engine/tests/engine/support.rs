@@ -55,6 +55,10 @@ impl Tensors {
 }
 
 impl Weights for Tensors {
+    fn names(&self) -> Vec<&str> {
+        self.0.keys().map(String::as_str).collect()
+    }
+
     fn shape(&self, name: &str) -> Option<Vec<usize>> {
         self.0.get(name).map(|(shape, _)| shape.clone())
     }
