@@ -54,7 +54,7 @@ impl Command {
 
 #[derive(Args, Clone)]
 pub struct ServeOptions {
-    /// A Hub id (owner/name[@revision]), manifest, folder or s3://bucket/prefix [default:
+    /// A Hub id (owner/name[@revision][:file.gguf]), manifest, folder, GGUF file or s3://bucket/prefix [default:
     /// HuggingFaceTB/SmolLM2-135M-Instruct]
     #[arg(long, env = "TEALIGHT_MODEL", value_name = "SOURCE", help_heading = "Model")]
     pub model: Option<Source>,

@@ -1,6 +1,7 @@
-//! The commands that make, check and upload models.
+//! The commands that make, inspect, check and upload models.
 
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -13,7 +14,7 @@ use crate::store::{self, Manifest, S3Location, Source, Store};
 pub enum StoreCommand {
     /// Write a ready-to-map model, with its manifest, to a folder
     Pack {
-        /// A manifest file, a Hub id (owner/name[@revision]), a folder or s3://bucket/prefix
+        /// A manifest file, a Hub id (owner/name[@revision]), a folder, a GGUF file or s3://bucket/prefix
         /// [default: SmolLM2-135M-Instruct]
         #[arg(long, env = "TEALIGHT_MODEL", value_name = "SOURCE")]
         model: Option<Source>,
@@ -30,9 +31,21 @@ pub enum StoreCommand {
         #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR")]
         cache_dir: Option<PathBuf>,
     },
+    /// Show a model's architecture, its size and the memory that serving it takes
+    Inspect {
+        /// Anything that --model takes [default: SmolLM2-135M-Instruct]
+        #[arg(env = "TEALIGHT_MODEL")]
+        source: Option<Source>,
+        /// The context to size Lambda's memory for [default: both 2048 and the model's own]
+        #[arg(long, env = "TEALIGHT_MAX_MODEL_LEN", value_name = "TOKENS")]
+        max_model_len: Option<NonZeroUsize>,
+        /// Where downloads and packs are kept [default: the user's cache folder]
+        #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR")]
+        cache_dir: Option<PathBuf>,
+    },
     /// Print a manifest that pins a model's files
     Manifest {
-        /// A Hub id (owner/name[@revision]), a folder or s3://bucket/prefix
+        /// A Hub id (owner/name[@revision][:file.gguf]), a folder, a GGUF file or s3://bucket/prefix
         source: Source,
     },
     /// Check a folder's files against its manifest
@@ -42,7 +55,7 @@ pub enum StoreCommand {
     },
     /// Verify a model and upload it to S3
     Push {
-        /// A pack, or a folder in the Hugging Face layout
+        /// A pack, a folder in the Hugging Face layout, or a GGUF file
         #[arg(long, env = "TEALIGHT_MODEL", value_name = "DIR")]
         model: PathBuf,
         /// Where it goes
@@ -60,6 +73,10 @@ impl StoreCommand {
                 let (store, source) = (Store::new(cache_dir), model.unwrap_or_default());
                 let manifest = store.export(&source, precision, system_prompts, out.clone()).await?;
                 format!("Packed {} into {}\n", summary(&manifest), out.display())
+            }
+            Self::Inspect { source, max_model_len, cache_dir } => {
+                let outline = Store::new(cache_dir).outline(&source.unwrap_or_default()).await?;
+                crate::inspect::report(&outline, max_model_len)?
             }
             Self::Manifest { source } => store::manifest(source).await?.to_json(),
             Self::Verify { dir } => format!("Verified {}\n", summary(&store::verify(&dir)?)),

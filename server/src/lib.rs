@@ -10,6 +10,7 @@ mod embedding;
 mod error;
 mod generation;
 mod http;
+mod inspect;
 mod lambda;
 mod lazy;
 mod limits;

@@ -16,6 +16,7 @@ const RESERVED_BYTES: u64 = 160 * MIB;
 const MIN_KV_BYTES: u64 = 64 * MIB;
 /// What Lambda gives a function whose memory is not set.
 const DEFAULT_MEMORY_MB: u64 = 128;
+const MAX_MEMORY_MB: u64 = 10_240;
 
 /// The function that this process runs in.
 #[derive(Clone, Debug)]
@@ -43,10 +44,19 @@ impl Function {
 
     pub fn kv_budget_bytes(&self, weights_bytes: u64) -> usize {
         let memory = self.memory_mb.saturating_mul(MIB);
-        // Activations grow with the model, as its weights do.
-        let taken = RESERVED_BYTES + weights_bytes + weights_bytes / 16;
-        memory.saturating_sub(taken).max(MIN_KV_BYTES) as usize
+        memory.saturating_sub(bytes_beside_kv(weights_bytes)).max(MIN_KV_BYTES) as usize
     }
+
+    /// The least memory that keeps the weights resident and leaves `kv_bytes`, if Lambda offers that much.
+    pub fn smallest_memory_mb(weights_bytes: u64, kv_bytes: u64) -> Option<u64> {
+        let bytes = bytes_beside_kv(weights_bytes).saturating_add(kv_bytes.max(MIN_KV_BYTES));
+        Some(bytes.div_ceil(MIB)).filter(|mb| *mb <= MAX_MEMORY_MB)
+    }
+}
+
+/// Activations grow with the model, as its weights do.
+fn bytes_beside_kv(weights_bytes: u64) -> u64 {
+    RESERVED_BYTES + weights_bytes + weights_bytes / 16
 }
 
 #[cfg(test)]
@@ -69,5 +79,14 @@ mod tests {
         assert_eq!(budget_mib(512, 144), 199);
         assert_eq!(budget_mib(3008, 1760), 978);
         assert_eq!(budget_mib(128, 144), 64);
+    }
+
+    #[test]
+    fn the_smallest_memory_is_the_first_whose_budget_suffices() {
+        let (weights, kv) = (1_300_000_000, 250_000_000);
+        let mb = Function::smallest_memory_mb(weights, kv).unwrap();
+        let suffices = |mb| function(mb).kv_budget_bytes(weights) as u64 >= kv;
+        assert!(suffices(mb) && !suffices(mb - 1));
+        assert_eq!(Function::smallest_memory_mb(weights, 40 * kv), None);
     }
 }

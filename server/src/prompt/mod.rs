@@ -4,6 +4,7 @@
 
 mod chat;
 mod error;
+mod gguf;
 mod grammar;
 mod pack;
 mod reply;

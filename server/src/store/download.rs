@@ -128,6 +128,11 @@ impl Remote {
         })
     }
 
+    /// A small part of a file. A part cannot be checked against the hash, so it is not for serving from.
+    pub async fn bytes(self: &Arc<Self>, entry: &Entry, range: Range<u64>) -> Result<Vec<u8>> {
+        self.clone().read(entry.clone(), range).map_ok(Vec::from).try_concat().await
+    }
+
     fn read_file(self: Arc<Self>, entry: Entry) -> BoxStream<'static, Result<Bytes>> {
         let size = entry.size;
         if matches!(*self, Self::Hub(_)) {

@@ -12,8 +12,8 @@ const MAKE_ROOM: &str = "free some space, choose another folder (--cache-dir for
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error(
-        "no such folder or file: {0:?}. A model is a folder, a manifest file, \
-         a Hub id (owner/name[@revision]) or s3://bucket/prefix"
+        "no such folder or file: {0:?}. A model is a folder, a manifest file, a GGUF file, \
+         a Hub id (owner/name[@revision][:file.gguf]) or s3://bucket/prefix"
     )]
     UnknownSource(String),
     #[error("{0:?} is not an S3 location; write s3://bucket/prefix")]

@@ -13,6 +13,7 @@ use super::hub::Repository;
 use super::layout;
 use super::manifest::{Check, Manifest};
 use super::pack::Plan;
+use super::preview;
 use super::s3::Bucket;
 use super::source::S3Location;
 
@@ -45,12 +46,13 @@ impl RemoteModel {
     }
 
     /// A Hub id stays at the commit that it first stood for, so later starts need no network.
-    pub async fn pin_hub_id(cache: &Cache, model: &str, revision: &str) -> Result<Self> {
-        let pin = pin_slot(cache, &format!("{model}@{revision}"));
+    pub async fn pin_hub_id(cache: &Cache, model: &str, revision: &str, gguf: Option<&str>) -> Result<Self> {
+        let file = gguf.map(|file| format!(":{file}")).unwrap_or_default();
+        let pin = pin_slot(cache, &format!("{model}@{revision}{file}"));
         if let Some(manifest) = pin.recall() {
             return Ok(Self::on_hub(manifest));
         }
-        let manifest = Repository::new(model, revision)?.manifest().await?;
+        let manifest = Repository::new(model, revision)?.manifest(gguf).await?;
         Ok(Self::on_hub(remember(pin, manifest).await?))
     }
 
@@ -91,17 +93,19 @@ impl RemoteModel {
             }
             Claim::Vacant(staging) => staging,
         };
-        let Self { manifest, place } = self;
-        require_space(staging.path(), manifest.size())?;
-        let remote = Arc::new(match place {
-            Place::Hub => Remote::Hub(Repository::new(&manifest.model, &manifest.revision)?),
-            Place::S3(location) => Remote::S3(Bucket::connect(&location).await),
-        });
+        require_space(staging.path(), self.manifest.size())?;
+        let (remote, manifest) = (self.connect().await?, self.manifest);
+        let is_gguf = layout::lone_gguf(&manifest.paths()).is_some();
+        if let Some(precision) = to_pack.filter(|_| is_gguf) {
+            let packed_size =
+                tealight_engine::packed_size(&preview::config(&remote, &manifest).await?, precision);
+            require_space(staging.path(), manifest.size().saturating_add(packed_size))?;
+        }
         tracing::info!(model = manifest.model, "downloading {}", DecimalBytes(manifest.size()));
         let (weights, others) = manifest.entries().iter().cloned().partition(|e| layout::is_weights(&e.path));
         download(&remote, others, staging.path()).await?;
         let mut plan = None;
-        if let Some(precision) = to_pack {
+        if let Some(precision) = to_pack.filter(|_| !is_gguf) {
             let (model, folder, paths) =
                 (manifest.model.clone(), staging.path().to_owned(), manifest.paths());
             let plan =
@@ -111,6 +115,13 @@ impl RemoteModel {
         download(&remote, weights, staging.path()).await?;
         let stored = super::blocking(move || staging.publish(manifest)).await?;
         Ok(Fetched { stored, download_time: started.elapsed(), plan })
+    }
+
+    pub async fn connect(&self) -> Result<Arc<Remote>> {
+        Ok(Arc::new(match &self.place {
+            Place::Hub => Remote::Hub(Repository::new(&self.manifest.model, &self.manifest.revision)?),
+            Place::S3(location) => Remote::S3(Bucket::connect(location).await),
+        }))
     }
 }
 

@@ -15,11 +15,17 @@ const NO_REVISION: &str = "local";
 pub struct Folder {
     pub path: PathBuf,
     pub manifest: Option<Manifest>,
+    /// The one file that the user named. Whatever lies beside it is no part of the model.
+    gguf: Option<String>,
 }
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).reading(path)?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if layout::is_gguf(&name) && !path.is_dir() {
+            return Ok(Self { path: path.with_file_name(""), manifest: None, gguf: Some(name.into()) });
+        }
         let file = path.join(MANIFEST_FILE);
         // `tealight manifest DIR > DIR/manifest.json` finds the file already there, and empty.
         let has_manifest = fs::metadata(&file).is_ok_and(|metadata| metadata.len() > 0);
@@ -28,16 +34,22 @@ impl Folder {
             let problem = format!("it is a pack without its {MANIFEST_FILE}; copy or pack it again");
             return Err(StoreError::unusable(path.display(), problem));
         }
-        Ok(Self { path, manifest })
+        Ok(Self { path, manifest, gguf: None })
     }
 
-    /// The manifest's model, else the folder's own name.
+    /// The path that the user named.
+    pub fn location(&self) -> PathBuf {
+        self.gguf.as_ref().map_or(self.path.clone(), |file| self.path.join(file))
+    }
+
+    /// The manifest's model, else the name of the folder or GGUF file.
     pub fn name(&self) -> Result<String> {
         if let Some(manifest) = &self.manifest {
             return Ok(manifest.model.clone());
         }
-        let resolved = self.path.canonicalize().reading(&self.path)?;
-        let name = self.path.file_name().or(resolved.file_name());
+        let location = self.location();
+        let resolved = location.canonicalize().reading(&location)?;
+        let name = location.file_name().or(resolved.file_name());
         Ok(name.map_or("model".into(), |name| name.to_string_lossy().into()))
     }
 
@@ -49,6 +61,9 @@ impl Folder {
     pub fn paths(&self) -> Result<Vec<String>> {
         if let Some(manifest) = &self.manifest {
             return Ok(manifest.paths());
+        }
+        if let Some(file) = &self.gguf {
+            return Ok(vec![file.clone()]);
         }
         let mut paths = file_names(&self.path)?;
         let pooling = self.path.join(POOLING_FOLDER);

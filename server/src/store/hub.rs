@@ -71,16 +71,38 @@ impl Repository {
     }
 
     /// Resolves the revision to a commit and lists the files that serving needs. Fetches no weights.
-    pub async fn manifest(mut self) -> Result<Manifest> {
+    pub async fn manifest(mut self, gguf: Option<&str>) -> Result<Manifest> {
         self.revision = self.api::<Commit>(&["revision", &self.revision]).await?.sha;
+        let files = match gguf {
+            Some(path) => vec![self.gguf_file(path).await?],
+            None => self.needed_files().await?,
+        };
+        let entries = futures_util::future::try_join_all(files.into_iter().map(|entry| self.describe(entry)));
+        Manifest::new(&self.model, &self.revision, entries.await?)
+    }
+
+    async fn gguf_file(&self, path: &str) -> Result<TreeEntry> {
+        let mut query = Vec::from_iter(["tree", &self.revision].into_iter().chain(path.split('/')));
+        query.pop();
+        let tree: Vec<TreeEntry> = self.api(&query).await?;
+        let choices = layout::gguf_choices(&Vec::from_iter(tree.iter().map(|entry| entry.path.clone())));
+        tree.into_iter().find(|entry| entry.path == path).ok_or_else(|| StoreError::Missing {
+            file: self.url(path),
+            remedy: format!(
+                "the GGUF files there are: {}",
+                if choices.is_empty() { "none" } else { &choices }
+            ),
+        })
+    }
+
+    async fn needed_files(&self) -> Result<Vec<TreeEntry>> {
         let mut tree: Vec<TreeEntry> = self.api(&["tree", &self.revision]).await?;
         if tree.iter().any(|entry| entry.path == POOLING_FOLDER) {
             tree.extend(self.api::<Vec<TreeEntry>>(&["tree", &self.revision, POOLING_FOLDER]).await?);
         }
         let needed = layout::select(&self.model, tree.iter().map(|entry| entry.path.clone()).collect())?;
         tree.retain(|entry| needed.contains(&entry.path));
-        let entries = futures_util::future::try_join_all(tree.into_iter().map(|entry| self.describe(entry)));
-        Manifest::new(&self.model, &self.revision, entries.await?)
+        Ok(tree)
     }
 
     /// The Hub knows the SHA-256 of large files only.

@@ -29,8 +29,29 @@ pub fn is_weights(path: &str) -> bool {
     path.ends_with(".safetensors") && !path.contains('/')
 }
 
+pub fn is_gguf(path: &str) -> bool {
+    Path::new(path).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+}
+
+/// A GGUF file is a whole model, so it is listed alone.
+pub fn lone_gguf(paths: &[String]) -> Option<&str> {
+    paths.first().map(String::as_str).filter(|path| paths.len() == 1 && is_gguf(path))
+}
+
+/// Lists the GGUF files among `paths`, for a user who must name one.
+pub fn gguf_choices(paths: &[String]) -> String {
+    Vec::from_iter(BTreeSet::from_iter(paths.iter().map(String::as_str).filter(|path| is_gguf(path))))
+        .join(", ")
+}
+
 /// The files of a repository or folder that serving needs.
 pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
+    if paths.iter().any(|path| is_gguf(path)) && !paths.iter().any(|path| is_weights(path)) {
+        let choices = gguf_choices(&paths);
+        let problem =
+            format!("name one of its GGUF files, by its path or as owner/name:file.gguf: {choices}");
+        return Err(StoreError::unusable(model, problem));
+    }
     // Other safetensors beside these are adapters, or the same weights under other tensor names.
     let is_standard = |path: &str| is_weights(path) && path.starts_with("model");
     let has_standard = paths.iter().any(|path| is_standard(path));
@@ -111,6 +132,7 @@ mod tests {
             ("config.json tokenizer.json pytorch_model.bin", ".safetensors"),
             ("config.json tokenizer.model model.safetensors", "tokenizer.json"),
             ("README.md", "--model"),
+            ("config.json b.gguf a.gguf", "a.gguf, b.gguf"),
         ] {
             assert!(selected(paths).unwrap_err().to_string().contains(lack), "{paths}");
         }

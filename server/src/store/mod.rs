@@ -13,7 +13,9 @@ mod folder;
 mod hub;
 mod layout;
 mod manifest;
+mod outline;
 mod pack;
+mod preview;
 mod s3;
 mod source;
 
@@ -31,6 +33,7 @@ use folder::Folder;
 use layout::{PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
 use manifest::{Check, MANIFEST_FILE};
 pub use manifest::{Files, Manifest};
+pub use outline::Outline;
 use pack::Plan;
 pub use source::{S3Location, Source};
 
@@ -118,7 +121,9 @@ impl Store {
         Ok(Located::Remote(match source {
             Source::Folder(path) => return Folder::open(path).map(Located::Folder),
             Source::Pinned(manifest) => RemoteModel::on_hub(manifest.clone()),
-            Source::Hub { model, revision } => RemoteModel::pin_hub_id(&self.cache, model, revision).await?,
+            Source::Hub { model, revision, gguf } => {
+                RemoteModel::pin_hub_id(&self.cache, model, revision, gguf.as_deref()).await?
+            }
             Source::S3 { location, manifest: Some(manifest) } => {
                 RemoteModel::in_s3(location, manifest.clone())
             }
@@ -130,7 +135,7 @@ impl Store {
         let located = self.locate(source).await?;
         let name = located.name()?;
         let (stored, download_time) = match located {
-            Located::Folder(Folder { path, manifest: Some(manifest) }) if layout::is_pack(&manifest) => {
+            Located::Folder(Folder { path, manifest: Some(manifest), .. }) if layout::is_pack(&manifest) => {
                 manifest.check(&path, Check::Sizes)?;
                 (Stored { path, manifest }, Duration::ZERO)
             }
@@ -152,8 +157,11 @@ impl Store {
     async fn pack_folder(&self, folder: Folder, precision: Precision) -> Result<Stored> {
         folder.check(Check::Sizes)?;
         let (name, fingerprint) = (folder.name()?, folder.fingerprint()?);
-        let slot =
-            self.cache.slot(&name, &pack::kind(precision), &short_hash([folder.path.to_string_lossy()]));
+        let slot = self.cache.slot(
+            &name,
+            &pack::kind(precision),
+            &short_hash([folder.location().to_string_lossy()]),
+        );
         let staging = match slot.claim(&fingerprint, Check::Sizes).await? {
             Claim::Stored(stored) => return Ok(stored),
             Claim::Vacant(staging) => staging,
@@ -179,7 +187,10 @@ impl Store {
                 Claim::Stored(stored) => return Ok((stored, Duration::ZERO)),
                 Claim::Vacant(staging) => staging,
             };
-        layout::require_essentials(&remote.manifest.model, &remote.manifest.paths())?;
+        let paths = remote.manifest.paths();
+        if layout::lone_gguf(&paths).is_none() {
+            layout::require_essentials(&remote.manifest.model, &paths)?;
+        }
         let fetched = remote.fetch(&self.cache, Check::Hashes, Some(precision)).await?;
         blocking(move || {
             let Stored { path, manifest } = fetched.stored;
@@ -211,7 +222,9 @@ fn publish(staging: Staging, model: &str, revision: &str, files: &[String]) -> R
 pub async fn manifest(source: Source) -> Result<Manifest> {
     match source {
         Source::Pinned(manifest) | Source::S3 { manifest: Some(manifest), .. } => Ok(manifest),
-        Source::Hub { model, revision } => hub::Repository::new(&model, &revision)?.manifest().await,
+        Source::Hub { model, revision, gguf } => {
+            hub::Repository::new(&model, &revision)?.manifest(gguf.as_deref()).await
+        }
         Source::S3 { location, .. } => s3::Bucket::connect(&location).await.manifest().await,
         Source::Folder(path) => blocking(move || Folder::open(&path)?.verified_manifest()).await,
     }
@@ -232,7 +245,7 @@ pub fn verify(folder: &Path) -> Result<Manifest> {
 
 pub async fn push(folder: &Path, location: &S3Location) -> Result<Manifest> {
     let manifest = manifest(Source::Folder(folder.into())).await?;
-    s3::Bucket::connect(location).await.upload(folder, &manifest).await?;
+    s3::Bucket::connect(location).await.upload(&Folder::open(folder)?.path, &manifest).await?;
     Ok(manifest)
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use tealight_engine::{Model, ModelConfig, PackError, Precision, Safetensors};
+use tealight_engine::{Gguf, GgufHeader, Model, ModelConfig, PackError, Precision, Safetensors, Weights};
 
 use super::blocks::BlockWriter;
 use super::cache::require_space;
@@ -22,22 +22,28 @@ pub struct Plan {
     model: String,
     config: ModelConfig,
     prompt: Vec<u8>,
-    weights: Vec<String>,
+    weights: Checkpoint,
     precision: Precision,
 }
 
+enum Checkpoint {
+    Shards(Vec<String>),
+    Gguf(Gguf),
+}
+
 impl Plan {
-    /// `paths` are the model's files in `folder`, of which the weights need not be there yet.
+    /// `paths` are the model's files in `folder`, of which safetensors need not be there yet.
     pub fn new(model: &str, folder: &Path, paths: &[String], precision: Precision) -> Result<Self> {
-        layout::require_essentials(model, paths)?;
-        let config = folder.join(CONFIG);
-        let config =
-            ModelConfig::from_json(super::without_bom(&fs::read_to_string(&config).reading(&config)?))
-                .map_err(|error| StoreError::unusable(model, format!("{CONFIG}: {error}")))?;
-        let prompt = prompt::Sources::read(folder)
-            .and_then(|sources| sources.pack())
-            .map_err(|error| StoreError::unusable(model, error))?;
-        let weights = layout::weight_files(model, folder, paths)?;
+        let (config, sources, weights) = if let Some(file) = layout::lone_gguf(paths) {
+            let (header, gguf) = open_gguf(model, &folder.join(file))?;
+            (gguf.config().clone(), prompt::Sources::from_gguf(&header.metadata), Checkpoint::Gguf(gguf))
+        } else {
+            layout::require_essentials(model, paths)?;
+            let (config, shards) = (read_config(model, folder)?, layout::weight_files(model, folder, paths)?);
+            (config, prompt::Sources::read(folder), Checkpoint::Shards(shards))
+        };
+        let prompt =
+            sources.and_then(|sources| sources.pack()).map_err(|error| StoreError::unusable(model, error))?;
         Ok(Self { model: model.into(), config, prompt, weights, precision })
     }
 
@@ -47,12 +53,17 @@ impl Plan {
 
     /// Packs the weights in `folder`, and returns the names of the files written to `out`.
     pub fn write(&self, folder: &Path, out: &Path) -> Result<Vec<String>> {
-        let files: Vec<_> = self.weights.iter().map(|name| folder.join(name)).collect();
-        let weights = Safetensors::open(&files).map_err(|error| StoreError::unusable(&self.model, error))?;
+        let weights: &dyn Weights = match &self.weights {
+            Checkpoint::Gguf(gguf) => gguf,
+            Checkpoint::Shards(names) => {
+                let files: Vec<_> = names.iter().map(|name| folder.join(name)).collect();
+                &Safetensors::open(&files).map_err(|error| StoreError::unusable(&self.model, error))?
+            }
+        };
         require_space(out, self.packed_size())?;
         tracing::info!("packing {} at {}", self.model, self.precision);
         write_file(&self.model, &out.join(WEIGHTS_PACK), |file| {
-            tealight_engine::pack(&self.config, &weights, self.precision, file)
+            tealight_engine::pack(&self.config, weights, self.precision, file)
         })?;
         let prompt = out.join(PROMPT_PACK);
         fs::write(&prompt, &self.prompt).writing(&prompt)?;
@@ -60,7 +71,24 @@ impl Plan {
     }
 }
 
-fn open_model(pack: &Path) -> Result<Model> {
+pub fn read_config(model: &str, folder: &Path) -> Result<ModelConfig> {
+    let path = folder.join(CONFIG);
+    parse_config(model, &fs::read_to_string(&path).reading(&path)?)
+}
+
+pub fn parse_config(model: &str, text: &str) -> Result<ModelConfig> {
+    let config = ModelConfig::from_json(super::without_bom(text));
+    config.map_err(|error| StoreError::unusable(model, format!("{CONFIG}: {error}")))
+}
+
+pub fn open_gguf(model: &str, path: &Path) -> Result<(GgufHeader, Gguf)> {
+    Gguf::open(path).map_err(|error| match error {
+        PackError::Unusable { reason, .. } => StoreError::unusable(model, reason),
+        error => StoreError::unusable(model, error),
+    })
+}
+
+pub fn open_model(pack: &Path) -> Result<Model> {
     Model::open(&pack.join(WEIGHTS_PACK)).map_err(|error| StoreError::unusable(pack.display(), error))
 }
 

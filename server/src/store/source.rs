@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::error::{Result, StoreError};
-use super::layout::is_pack;
+use super::layout::{is_gguf, is_pack};
 use super::manifest::{Entry, MANIFEST_FILE, Manifest};
 
 const DEFAULT_MODEL: &[u8] = include_bytes!("../../manifests/smollm2-135m-instruct.json");
@@ -14,9 +14,9 @@ const DEFAULT_MODEL: &[u8] = include_bytes!("../../manifests/smollm2-135m-instru
 pub enum Source {
     /// Files on the Hub, pinned by a manifest.
     Pinned(Manifest),
-    /// Files on the Hub, pinned when they are first used.
-    Hub { model: String, revision: String },
-    /// Files in the Hugging Face layout, or a pack.
+    /// Files on the Hub, or one GGUF file there, pinned when they are first used.
+    Hub { model: String, revision: String, gguf: Option<String> },
+    /// Files in the Hugging Face layout, a pack, or one GGUF file.
     Folder(PathBuf),
     /// The same under an S3 prefix. Unless a manifest is given, it is the one stored beside the files.
     S3 { location: S3Location, manifest: Option<Manifest> },
@@ -41,7 +41,7 @@ impl FromStr for Source {
         let path = Path::new(text);
         if text.starts_with("s3://") {
             Ok(Self::S3 { location: text.parse()?, manifest: None })
-        } else if path.is_dir() {
+        } else if path.is_dir() || is_gguf(text) && path.exists() {
             Ok(Self::Folder(path.into()))
         } else if path.exists() {
             from_file(path)
@@ -62,20 +62,23 @@ fn from_file(path: &Path) -> Result<Source> {
 }
 
 fn from_hub_id(text: &str) -> Option<Source> {
-    let (model, revision) = text.split_once('@').unwrap_or((text, "main"));
+    let (id, gguf) = text.split_once(':').map_or((text, None), |(id, file)| (id, Some(file)));
+    let (model, revision) = id.split_once('@').unwrap_or((id, "main"));
     let (owner, name) = model.split_once('/')?;
     let is_name = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
-    (is_name(owner) && is_name(name) && !name.ends_with(".json") && !revision.is_empty())
-        .then(|| Source::Hub { model: model.into(), revision: revision.into() })
+    let is_path = name.ends_with(".json") || gguf.is_none() && is_gguf(name);
+    (is_name(owner) && is_name(name) && !is_path && !revision.is_empty() && gguf.is_none_or(is_gguf))
+        .then(|| Source::Hub { model: model.into(), revision: revision.into(), gguf: gguf.map(Into::into) })
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Pinned(Manifest { model, revision, .. }) | Self::Hub { model, revision } => {
+            Self::Hub { model, revision, gguf: Some(file) } => write!(f, "{model}@{revision}:{file}"),
+            Self::Pinned(Manifest { model, revision, .. }) | Self::Hub { model, revision, .. } => {
                 write!(f, "{model}@{revision}")
             }
             Self::Folder(path) => path.display().fmt(f),
@@ -135,6 +138,8 @@ mod tests {
     fn each_spelling_finds_its_kind() {
         assert_eq!(shown("owner/Name-1.7B"), "owner/Name-1.7B@main");
         assert_eq!(shown("owner/name@refs/pr/1"), "owner/name@refs/pr/1");
+        assert_eq!(shown("owner/name:q8/a b.gguf"), "owner/name@main:q8/a b.gguf");
+        assert_eq!(shown("owner/name@v2:a.GGUF"), "owner/name@v2:a.GGUF");
         assert_eq!(shown("s3://bucket/a/b/"), "s3://bucket/a/b");
         assert_eq!("s3://bucket".parse::<S3Location>().unwrap().key("x"), "x");
         assert_eq!("src/store".parse::<Source>().unwrap(), Source::Folder("src/store".into()));
@@ -143,9 +148,18 @@ mod tests {
 
     #[test]
     fn a_mistyped_path_is_not_taken_for_a_hub_id() {
-        for text in
-            ["", "nowhere", "./nowhere", "../nowhere", "/no/where", "a/b/c", "manifests/typo.json", "a/b@"]
-        {
+        for text in [
+            "",
+            "nowhere",
+            "./nowhere",
+            "../nowhere",
+            "/no/where",
+            "a/b/c",
+            "manifests/typo.json",
+            "a/b@",
+            "models/typo.gguf",
+            "a/b:Q8_0",
+        ] {
             assert!(matches!(text.parse::<Source>(), Err(StoreError::UnknownSource(_))), "{text}");
         }
         assert!(matches!("s3:///prefix".parse::<Source>(), Err(StoreError::NotS3(_))));

@@ -1,6 +1,7 @@
 //! Tests on small tokenizers and templates that are made here.
 
 mod fixtures;
+mod gguf;
 mod grammars;
 mod replies;
 mod sources;

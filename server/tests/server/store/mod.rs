@@ -1,6 +1,8 @@
 //! The model store, through the commands and the server, on a tiny model and a loopback origin.
 
 mod faults;
+mod gguf;
+mod inspect;
 mod origin;
 mod packs;
 mod sebs;

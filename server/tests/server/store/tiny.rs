@@ -72,7 +72,7 @@ fn write_all_but_weights(folder: &Path) {
     fs::write(folder.join("README.md"), "Not needed to serve.").unwrap();
 }
 
-fn tensors(seed: u64) -> HashMap<String, Tensor> {
+pub fn tensors(seed: u64) -> HashMap<String, Tensor> {
     let mut shapes =
         vec![("embed_tokens".to_owned(), vec![VOCAB, HIDDEN]), ("norm".to_owned(), vec![HIDDEN])];
     for layer in 0..LAYERS {

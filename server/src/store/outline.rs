@@ -1,0 +1,42 @@
+//! What a model is, found without packing it.
+
+use tealight_engine::{ModelConfig, Precision};
+
+use super::error::Result;
+use super::layout::{self, CONFIG};
+use super::{Located, Source, Store, pack, preview};
+
+pub struct Outline {
+    pub name: String,
+    pub config: ModelConfig,
+    /// `None` unless the source is a pack.
+    pub packed_at: Option<Precision>,
+}
+
+impl Store {
+    /// Downloads no weights, unless the source is a remote pack, whose configuration lies among them.
+    pub async fn outline(&self, source: &Source) -> Result<Outline> {
+        let located = self.locate(source).await?;
+        let name = located.name()?;
+        let manifest = match &located {
+            Located::Folder(folder) => folder.manifest.as_ref(),
+            Located::Remote(remote) => Some(&remote.manifest),
+        };
+        if manifest.is_some_and(layout::is_pack) {
+            let model = pack::open_model(&self.pack(source, None).await?.stored.path)?;
+            return Ok(Outline { name, config: model.config().clone(), packed_at: Some(model.precision()) });
+        }
+        let config = match located {
+            Located::Remote(remote) => preview::config(&remote.connect().await?, &remote.manifest).await?,
+            // A folder needs no more than its configuration for this.
+            Located::Folder(folder) if folder.location().join(CONFIG).exists() => {
+                pack::read_config(&name, &folder.path)?
+            }
+            Located::Folder(folder) => match layout::lone_gguf(&folder.paths()?) {
+                Some(file) => pack::open_gguf(&name, &folder.path.join(file))?.1.config().clone(),
+                None => pack::read_config(&name, &folder.path)?,
+            },
+        };
+        Ok(Outline { name, config, packed_at: None })
+    }
+}
