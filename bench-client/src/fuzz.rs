@@ -22,3 +22,30 @@ pub fn workload(data: &[u8]) {
         drop(Plan::for_workload(&workload, &Engine::default(), &Selection::default()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+
+    const STREAM: &str = concat!(
+        "0data: {\"choices\":[{\"text\":\"a\",\"delta\":{\"content\":\"b\"},\"finish_reason\":\"stop\"}],",
+        "\"token\":{\"text\":\"c\"},\"text_output\":\"d\",\"usage\":{\"completion_tokens\":1}}\n\ndata: [DONE]\n\n",
+    );
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn damaged_input_causes_no_panic(edits in vec((any::<Index>(), select(&b"09-e._ a\"\n\xff"[..])), 1..4)) {
+            let damaged = |text: &str| {
+                let mut bytes = text.as_bytes().to_vec();
+                edits.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
+                bytes
+            };
+            super::stream(&damaged(STREAM));
+            super::workload(&damaged(include_str!("../workloads/cpu/serving-tests.json")));
+        }
+    }
+}

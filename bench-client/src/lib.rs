@@ -55,3 +55,10 @@ fn execute(cli: Cli) -> anyhow::Result<Status> {
         None => sweep::run(&cli),
     }
 }
+
+/// Property tests draw the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

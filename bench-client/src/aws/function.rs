@@ -58,7 +58,7 @@ impl Function {
         let qualified = name.rsplit("function:").next().is_some_and(|rest| rest.contains(':'));
         ensure!(
             !qualified,
-            "{name} names a version or an alias, whose variables cannot change; use the function's own URL and name"
+            "{name} is a version or an alias, whose variables are fixed; use the function's own name and URL"
         );
         let signer = Signer::new(arn_region.or(region)).await?;
         let endpoint = std::env::var("AWS_ENDPOINT_URL_LAMBDA").ok();

@@ -70,7 +70,8 @@ impl Requests {
             }),
             // Ollama reads only the older of the two names for the limit.
             Protocol::Chat => json!({
-                "model": self.model, "messages": [{"role": "user", "content": [{"type": "text", "text": text}]}],
+                "model": self.model,
+                "messages": [{"role": "user", "content": [{"type": "text", "text": text}]}],
                 "max_completion_tokens": output_tokens, "max_tokens": output_tokens,
                 "stream": true, "stream_options": {"include_usage": true},
             }),

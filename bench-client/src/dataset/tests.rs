@@ -12,7 +12,10 @@ fn tokenizer() -> Tokenizer {
     let tokens =
         std::iter::once("<s>".to_owned()).chain(letters).chain(merges.map(|pair| pair.replace(' ', "")));
     let vocab: serde_json::Map<_, _> = tokens.zip(0..).map(|(token, id)| (token, json!(id))).collect();
-    let start = json!({"id": 0, "content": "<s>", "special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false});
+    let start = json!({
+        "id": 0, "content": "<s>", "special": true, "single_word": false, "lstrip": false, "rstrip": false,
+        "normalized": false,
+    });
     let sequence = [
         json!({"SpecialToken": {"id": "<s>", "type_id": 0}}),
         json!({"Sequence": {"id": "A", "type_id": 0}}),
@@ -71,7 +74,10 @@ fn a_range_ratio_spreads_both_lengths() {
 
 #[test]
 fn prefix_repetition_shares_each_prefix_evenly() {
-    let flags = json!({"dataset_name": "prefix_repetition", "prefix_repetition_num_prefixes": 3, "prefix_repetition_prefix_len": 20, "prefix_repetition_suffix_len": 10});
+    let flags = json!({
+        "dataset_name": "prefix_repetition", "prefix_repetition_num_prefixes": 3,
+        "prefix_repetition_prefix_len": 20, "prefix_repetition_suffix_len": 10,
+    });
     let prompts = first_run(flags, None, 14);
     assert_eq!((prompts.len(), starts(&prompts, 18).len()), (12, 3));
     assert!(prompts.iter().all(|prompt| prompt.input_tokens == 31));
@@ -79,7 +85,11 @@ fn prefix_repetition_shares_each_prefix_evenly() {
 
 #[test]
 fn sharegpt_keeps_conversations_of_usable_length_and_repeats_them() {
-    let talk = |turns: &[&str]| json!({"conversations": turns.iter().map(|value| json!({"value": value})).collect::<Vec<_>>()});
+    let talk = |turns: &[&str]| {
+        json!({
+            "conversations": turns.iter().map(|value| json!({"value": value})).collect::<Vec<_>>(),
+        })
+    };
     let long = "q".repeat(1024);
     let file = json!([
         talk(&["hello", "good morning", "more"]),

@@ -74,7 +74,10 @@ mod tests {
     #[test]
     fn ramps_move_the_rate() {
         let ramp = |strategy, start, end| {
-            let flags = json!({"ramp_up_strategy": strategy, "ramp_up_start_rps": start, "ramp_up_end_rps": end, "burstiness": "inf"});
+            let flags = json!({
+                "ramp_up_strategy": strategy, "ramp_up_start_rps": start, "ramp_up_end_rps": end,
+                "burstiness": "inf",
+            });
             seconds(flags, 3, 0)
         };
         assert_eq!(ramp("linear", 2, 8), [0.5, 0.7, 0.825]);

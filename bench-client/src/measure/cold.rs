@@ -112,7 +112,8 @@ pub async fn profile(
     }
     let sandbox = server.sandbox().await?;
     Ok(fields! {
-        "model_id": run.params.model.as_ref().unwrap_or(&requests.model), "profile": profile.name(), "max_tokens": profile.max_tokens(),
+        "model_id": run.params.model.as_ref().unwrap_or(&requests.model), "profile": profile.name(),
+        "max_tokens": profile.max_tokens(),
         "completed": cold.len() + warm.len(), "failed": 0, "sandbox": sandbox,
         "cold": summary(cold, sandbox), "warm": summary(warm, sandbox),
     })
@@ -139,7 +140,10 @@ pub async fn startup(
         );
         progress.inc(1);
     }
-    let mut fields = fields! {"model_id": run.params.model.as_ref().unwrap_or(&requests.model), "completed": cold + warm, "failed": 0};
+    let mut fields = fields! {
+        "model_id": run.params.model.as_ref().unwrap_or(&requests.model), "completed": cold + warm,
+        "failed": 0,
+    };
     for (phase, times) in [("cold", &times[..cold]), ("warm", &times[cold + warmups..])] {
         let sample = Sample::new(times.iter().copied());
         fields.insert(format!("avg_{phase}_startup_time"), sample.mean().into());

@@ -156,7 +156,8 @@ pub fn throughput(outcomes: &[Outcome]) -> Fields {
     let per_second = |count: usize| (completed > 0).then(|| count as f64 / elapsed);
     fields! {
         "elapsed_time": elapsed, "num_requests": completed, "total_num_tokens": input_tokens + output_tokens,
-        "requests_per_second": per_second(completed), "tokens_per_second": per_second(input_tokens + output_tokens),
+        "requests_per_second": per_second(completed),
+        "tokens_per_second": per_second(input_tokens + output_tokens),
     }
 }
 
@@ -194,7 +195,7 @@ fn latency_statistics(outcomes: &[Outcome], percentiles: &[f64]) -> Fields {
 
 /// Arrays with a place for every request. As in vLLM, a failed one has zeros.
 fn per_request(outcomes: &[Outcome], detailed: bool) -> Fields {
-    let of_outcomes = |value: fn(&Outcome) -> Value| outcomes.iter().map(value).collect::<Value>();
+    let of_outcomes = |value: &dyn Fn(&Outcome) -> Value| outcomes.iter().map(value).collect::<Value>();
     let of_answers = |value: fn(&Answer) -> Value, failed: Value| {
         outcomes
             .iter()
@@ -203,17 +204,18 @@ fn per_request(outcomes: &[Outcome], detailed: bool) -> Fields {
     };
     let mut fields = fields! {
         "latencies": of_answers(|answer| answer.e2el.into(), json!(0.0)),
-        "queue_times": of_outcomes(|outcome| outcome.queued.into()),
+        "queue_times": of_outcomes(&|outcome| outcome.queued.into()),
     };
     if detailed {
+        let error = |outcome: &Outcome| outcome.answer.as_ref().err().map(Failure::to_string);
         fields.extend(fields! {
-            "input_lens": of_outcomes(|outcome| outcome.input_tokens.into()),
+            "input_lens": of_outcomes(&|outcome| outcome.input_tokens.into()),
             "output_lens": of_answers(|answer| answer.output_tokens.into(), json!(0)),
             "ttfts": of_answers(|answer| answer.ttft().into(), json!(0.0)),
             "itls": of_answers(|answer| answer.itls().collect(), json!([])),
-            "start_times": of_outcomes(|outcome| outcome.sent.into()),
+            "start_times": of_outcomes(&|outcome| outcome.sent.into()),
             "generated_texts": of_answers(|answer| answer.text.clone().into(), json!("")),
-            "errors": of_outcomes(|outcome| outcome.answer.as_ref().err().map(Failure::to_string).unwrap_or_default().into()),
+            "errors": of_outcomes(&|outcome| error(outcome).unwrap_or_default().into()),
         });
     }
     fields
@@ -271,7 +273,8 @@ mod tests {
         ]);
         let expected = fields! {
             "duration": 2.0, "completed": 3, "failed": 1, "total_input_tokens": 30, "total_output_tokens": 9,
-            "request_throughput": 1.5, "output_throughput": 4.5, "total_token_throughput": 19.5, "request_goodput": 1.0,
+            "request_throughput": 1.5, "output_throughput": 4.5, "total_token_throughput": 19.5,
+            "request_goodput": 1.0,
             "max_output_tokens_per_s": 8.0, "max_concurrent_requests": 2,
             "mean_ttft_ms": 200.0, "median_ttft_ms": 200.0, "std_ttft_ms": (20_000.0_f64 / 3.0).sqrt(),
             "p90_ttft_ms": 280.0, "p99_ttft_ms": 298.0,

@@ -141,7 +141,10 @@ impl<'a> Session<'a> {
             fields["completed"] = json!(0);
         } else {
             let sample = Sample::new(latencies.iter().copied());
-            fields.extend(fields! {"avg_latency": sample.mean(), "latencies": latencies, "percentiles": sample.offline_percentiles()});
+            fields.extend(fields! {
+                "avg_latency": sample.mean(), "latencies": latencies,
+                "percentiles": sample.offline_percentiles(),
+            });
         }
         Ok(fields)
     }

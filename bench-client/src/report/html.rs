@@ -87,7 +87,6 @@ fn profile_section(runs: &[&RunResult]) -> Result<Value> {
     };
     let bars: Vec<_> =
         ["cold", "warm"].iter().flat_map(|phase| runs.iter().filter_map(|run| bar(run, phase))).collect();
-    Ok(
-        json!({"first": runs[0].fields, "figure": plots::stacks(&bars, COLD_PARTS.map(|part| part.1), "Milliseconds")?}),
-    )
+    let figure = plots::stacks(&bars, COLD_PARTS.map(|part| part.1), "Milliseconds")?;
+    Ok(json!({"first": runs[0].fields, "figure": figure}))
 }

@@ -104,7 +104,9 @@ impl RunResult {
         let reused =
             cold.filter(|request| request["engine_reused"] == true && request["start_ms"].is_null()).count();
         let reused = (reused > 0).then(|| {
-            format!("{reused} cold requests found the model loaded: the function preloads it, or the URL is not its $LATEST")
+            format!(
+                "{reused} cold requests found the model loaded: it is preloaded, or the URL is an alias's"
+            )
         });
         failures.chain(short).chain(reused).collect()
     }
@@ -132,8 +134,10 @@ fn description(run: &Run, server: &Server, model: &Value) -> Fields {
         let (load, (input_len, output_len)) = (&params.load, params.data.lengths());
         fields.extend(fields! {
             "tokenizer_id": params.tokenizer.as_deref().or(model.as_str()),
-            "dataset_name": params.data.dataset_name, "input_len": input_len, "output_len": output_len, "seed": params.data.seed,
-            "request_rate": load.request_rate, "burstiness": load.burstiness, "max_concurrency": load.max_concurrency,
+            "dataset_name": params.data.dataset_name, "input_len": input_len, "output_len": output_len,
+            "seed": params.data.seed,
+            "request_rate": load.request_rate, "burstiness": load.burstiness,
+            "max_concurrency": load.max_concurrency,
         });
         if let Some(strategy) = load.ramp_up_strategy {
             let (start, end) = (load.ramp_up_start_rps, load.ramp_up_end_rps);

@@ -164,11 +164,14 @@ impl Plan {
         Ok(())
     }
 
-    /// Numbers a run whose files would overwrite another's.
+    /// A run whose files would overwrite another's gets its place in the plan as a prefix.
     fn push(&mut self, mut run: Run) {
         if !self.stems.insert(text::file_stem(&run.name)) {
             let fresh = |name: &String| !self.stems.contains(&text::file_stem(name));
-            run.name = (2..).map(|number| format!("{number}_{}", run.name)).find(fresh).unwrap_or_default();
+            run.name = (self.runs.len() + 1..)
+                .map(|number| format!("{number}_{}", run.name))
+                .find(fresh)
+                .unwrap_or_default();
             self.stems.insert(text::file_stem(&run.name));
         }
         self.runs.push(run);

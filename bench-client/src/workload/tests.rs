@@ -1,6 +1,5 @@
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
@@ -21,15 +20,20 @@ fn nightly() -> Value {
         "test_name": "poem", "qps_list": [0.5, "inf"],
         "common_parameters": {
             "model": "big/70B", "tp": 4, "port": 8000, "reuse_server": true, "num_prompts": 500,
-            "dataset_name": "sonnet", "dataset_path": "./sonnet_4x.txt", "sonnet_input_len": 512, "sonnet_output_len": 16,
+            "dataset_name": "sonnet", "dataset_path": "./sonnet_4x.txt", "sonnet_input_len": 512,
+            "sonnet_output_len": 16,
         },
-        "vllm_server_parameters": {"dtype": "bfloat16", "disable_log_stats": ""}, "vllm_client_parameters": {},
+        "vllm_server_parameters": {"dtype": "bfloat16", "disable_log_stats": ""},
+        "vllm_client_parameters": {},
         "trt_client_parameters": {"endpoint": "/v2/models/mine/generate_stream"},
     }])
 }
 
 fn serving(client: Value) -> Value {
-    json!([{"test_name": "serving_a", "qps_list": [1], "server_parameters": {"model": "m"}, "client_parameters": client}])
+    json!([{
+        "test_name": "serving_a", "qps_list": [1], "server_parameters": {"model": "m"},
+        "client_parameters": client,
+    }])
 }
 
 #[test]
@@ -69,7 +73,9 @@ fn defaults_merge_one_level_deep_and_lists_are_replaced() {
             "qps_list": [1, 2], "max_concurrency_list": [8, 16], "server_parameters": {"model_path": "m"},
             "client_parameters": {"random_input_len": 10, "random-output-len": 20, "ignore-eos": ""},
         },
-        "tests": [{"test_name": "serving_a", "client_parameters": {"random-input-len": 30}}, {"test_name": "serving_b", "qps_list": ["inf"]}],
+        "tests": [{
+            "test_name": "serving_a", "client_parameters": {"random-input-len": 30},
+        }, {"test_name": "serving_b", "qps_list": ["inf"]}],
     });
     let plan = plan(&file, json!({})).unwrap();
     let expected = [
@@ -98,7 +104,10 @@ fn the_clients_own_limit_beats_the_list_that_names_the_run() {
 #[test]
 fn offline_tests_are_mapped_onto_requests() {
     let file = json!([
-        {"test_name": "latency_a", "parameters": {"model": "m", "num-iters": 15, "num_iters_warmup": 5, "block_size": 128}},
+        {
+            "test_name": "latency_a",
+            "parameters": {"model": "m", "num-iters": 15, "num_iters_warmup": 5, "block_size": 128},
+        },
         {"test_name": "throughput_a", "parameters": {"model": "m", "dataset": "talk.json", "backend": "hf"}},
         {"test_name": "startup_a", "parameters": {"model": "m"}},
     ]);
@@ -169,13 +178,15 @@ fn the_built_in_workloads_need_no_data_set() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn any_value_under_any_key_gives_runs_or_names_the_test(
         section in select(&["common_parameters", "client_parameters", "parameters"][..]),
         key in select(&["model", "tp", "num_prompts", "batch_size", "goodput", "extra_body", "header", "help", "", "-"][..]),
-        value in select(vec![json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("'\0"), json!([[]]), json!({"a": 1})]),
+        value in select(vec![json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("'\0"), json!([[]]), json!({
+            "a": 1,
+        })]),
         name in select(&["serving_a", "latency_a"][..]),
     ) {
         let file = json!([{"test_name": name, "qps_list": [1], section: {key: value}}]);

@@ -21,7 +21,8 @@ fn completions() {
     let (body, result) =
         exchange(r#"--backend vllm --temperature 0 --extra_body '{"seed": 3, "logprobs": null}'"#);
     let expected = json!({
-        "model": "words", "prompt": "one two three", "max_tokens": 4, "repetition_penalty": 1.0, "ignore_eos": true,
+        "model": "words", "prompt": "one two three", "max_tokens": 4, "repetition_penalty": 1.0,
+        "ignore_eos": true,
         "stream": true, "stream_options": {"include_usage": true}, "temperature": 0.0, "seed": 3,
     });
     assert_eq!((body, &result["total_input_tokens"]), (expected, &json!(PROMPT_TOKENS)));

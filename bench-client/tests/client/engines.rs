@@ -108,7 +108,12 @@ fn a_cold_start_is_a_new_process_with_an_empty_cache() {
 fn a_startup_test_keeps_the_cache_for_its_warm_starts() {
     let bench = Bench::new();
     bench.write("engines.toml", launched("e", ""));
-    bench.write("w.json", json!([{"test_name": "startup_a", "parameters": {"model": "m", "num_iters_cold": 2, "num_iters_warm": 1}}]));
+    bench.write(
+        "w.json",
+        json!([{
+            "test_name": "startup_a", "parameters": {"model": "m", "num_iters_cold": 2, "num_iters_warm": 1},
+        }]),
+    );
     bench.run("--workload w.json --engines engines.toml").expect(0);
     let caches: Vec<_> = launches(&bench, "e").iter().map(|line| line.starts_with("cache true")).collect();
     assert_eq!(caches, [false, false, false, true, true]);

@@ -20,8 +20,14 @@ fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
     ];
     let bench = Bench::new();
     for (name, data) in data_sets {
-        let client = json!({"model": "words", "dataset_name": name, "dataset_path": "data", "num_prompts": 4, "skip_chat_template": ""});
-        let workload = json!([{"test_name": "serving_a", "qps_list": ["inf"], "max_concurrency_list": [1], "client_parameters": client}]);
+        let client = json!({
+            "model": "words", "dataset_name": name, "dataset_path": "data", "num_prompts": 4,
+            "skip_chat_template": "",
+        });
+        let workload = json!([{
+            "test_name": "serving_a", "qps_list": ["inf"], "max_concurrency_list": [1],
+            "client_parameters": client,
+        }]);
         let requests = |save: fn(&str) -> String| {
             bench.write("tests/w.json", save(&format!("{workload:#}")));
             bench.write("tests/data", save(&data));

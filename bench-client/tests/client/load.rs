@@ -83,7 +83,14 @@ fn an_interrupted_sweep_keeps_its_finished_runs() {
 #[test]
 fn latency_and_throughput_tests_give_vllms_keys() {
     let bench = Bench::new();
-    let test = |name: &str, more: (&str, u32)| json!({"test_name": name, "parameters": {"model": "words", "input_len": 5, "output_len": 2, "num_iters_warmup": 1, more.0: more.1}});
+    let test = |name: &str, more: (&str, u32)| {
+        json!({
+            "test_name": name,
+            "parameters": {
+                "model": "words", "input_len": 5, "output_len": 2, "num_iters_warmup": 1, more.0: more.1,
+            },
+        })
+    };
     bench.write(
         "w.json",
         json!([

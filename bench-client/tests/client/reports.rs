@@ -8,7 +8,10 @@ fn serving_test(name: &str, model: &str, tensor_parallel: u32) -> Value {
     json!({
         "test_name": name, "qps_list": [100],
         "server_parameters": {"model": model, "tensor_parallel_size": tensor_parallel},
-        "client_parameters": {"model": model, "backend": "vllm", "random-input-len": 8, "random-output-len": 4, "num_prompts": 2},
+        "client_parameters": {
+            "model": model, "backend": "vllm", "random-input-len": 8, "random-output-len": 4,
+            "num_prompts": 2,
+        },
     })
 }
 
@@ -24,8 +27,10 @@ fn a_serving_run_writes_vllms_files_and_dashboard_records() {
 
     let result = file("json");
     let expected = json!({
-        "backend": "vllm", "endpoint_type": "vllm", "model_id": "words", "tokenizer_id": "words", "num_prompts": 2, "team": "blue",
-        "request_rate": 100.0, "burstiness": 1.0, "max_concurrency": 2, "completed": 2, "failed": 0, "request_goodput": null,
+        "backend": "vllm", "endpoint_type": "vllm", "model_id": "words", "tokenizer_id": "words",
+        "num_prompts": 2, "team": "blue",
+        "request_rate": 100.0, "burstiness": 1.0, "max_concurrency": 2, "completed": 2, "failed": 0,
+        "request_goodput": null,
     });
     expected
         .as_object()
@@ -47,10 +52,14 @@ fn a_serving_run_writes_vllms_files_and_dashboard_records() {
     assert_eq!(records.as_array().unwrap().len(), 12);
     for (record, name) in records.as_array().unwrap().iter().zip(names.concat()) {
         let expected = json!({
-            "/schema_version": "v3", "/head_sha": "abc", "/workflow_id": 7, "/benchmark/name": "vLLM benchmark", "/model/name": "words",
-            "/benchmark/extra_info/args/request_rate": 100.0, "/benchmark/extra_info/args/tensor_parallel_size": 2,
-            "/metric/name": name, "/metric/benchmark_values": [result[&name]], "/metric/extra_info/output_throughput": result["output_throughput"],
-            "/runners/0/name": file("commands")["gpu_type"], "/runners/0/gpu_count": 0, "/runners/0/gpu_info": "",
+            "/schema_version": "v3", "/head_sha": "abc", "/workflow_id": 7,
+            "/benchmark/name": "vLLM benchmark", "/model/name": "words",
+            "/benchmark/extra_info/args/request_rate": 100.0,
+            "/benchmark/extra_info/args/tensor_parallel_size": 2,
+            "/metric/name": name, "/metric/benchmark_values": [result[&name]],
+            "/metric/extra_info/output_throughput": result["output_throughput"],
+            "/runners/0/name": file("commands")["gpu_type"], "/runners/0/gpu_count": 0,
+            "/runners/0/gpu_info": "",
         });
         expected
             .as_object()
@@ -83,7 +92,11 @@ fn names_stay_text_in_every_output() {
 #[test]
 fn compare_fails_on_what_got_worse_past_the_threshold() {
     let bench = Bench::new();
-    let result = |throughput: f64, ttft: f64, failed: u32| json!({"completed": 9, "failed": failed, "output_throughput": throughput, "median_ttft_ms": ttft});
+    let result = |throughput: f64, ttft: f64, failed: u32| {
+        json!({
+            "completed": 9, "failed": failed, "output_throughput": throughput, "median_ttft_ms": ttft,
+        })
+    };
     for run in ["a", "b", "c", "gone"] {
         bench.write(&format!("old/{run}.json"), result(100.0, 50.0, 0));
     }
@@ -145,6 +158,10 @@ fn our_own_matrix_has_both_architectures() {
     let output =
         Bench::new().command("matrix").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/workloads")).output();
     let model = "huggingfacetb/smollm2-135m-instruct";
-    let expected = json!({"include": [{"runner": "ubuntu-24.04-arm", "models": model}, {"runner": "ubuntu-24.04", "models": model}]});
+    let expected = json!({
+        "include": [{
+            "runner": "ubuntu-24.04-arm", "models": model,
+        }, {"runner": "ubuntu-24.04", "models": model}],
+    });
     assert_eq!(Finished::from(output.unwrap()).expect(0).stdout, format!("{expected}\n"));
 }

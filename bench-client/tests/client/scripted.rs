@@ -103,7 +103,10 @@ pub fn chat_reply(body: &Value, engine_reused: bool) -> Value {
     json!({
         "choices": [{"message": {"role": "assistant", "content": "w"}}],
         "usage": {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": body["max_tokens"]},
-        "timings": {"download_ms": download_ms, "init_ms": init_ms, "prefill_ms": 0.005, "generation_ms": 0.005, "engine_reused": engine_reused},
+        "timings": {
+            "download_ms": download_ms, "init_ms": init_ms, "prefill_ms": 0.005, "generation_ms": 0.005,
+            "engine_reused": engine_reused,
+        },
     })
 }
 
@@ -128,7 +131,9 @@ fn tgi(body: &Value) -> Option<Events> {
     let count = parameters["max_new_tokens"].as_u64().filter(|_| valid)?;
     let event = |index: u64| {
         let last = index + 1 == count;
-        let details = json!({"finish_reason": "length", "generated_tokens": count, "input_length": PROMPT_TOKENS, "seed": 1});
+        let details = json!({
+            "finish_reason": "length", "generated_tokens": count, "input_length": PROMPT_TOKENS, "seed": 1,
+        });
         json!({
             "index": index + 1, "token": {"id": 1, "text": " w", "logprob": -0.5, "special": false},
             "generated_text": last.then(|| " w".repeat(count as usize)),

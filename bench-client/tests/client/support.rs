@@ -132,7 +132,10 @@ pub const ROWS: &str =
     "--dataset-name custom --dataset-path rows.jsonl --skip-chat-template --disable-shuffle";
 
 pub fn nightly_test(name: &str, rates: Value) -> Value {
-    let common = json!({"model": "words", "tp": 1, "port": 8000, "random_input_len": 8, "random_output_len": 4, "num_prompts": 3});
+    let common = json!({
+        "model": "words", "tp": 1, "port": 8000, "random_input_len": 8, "random_output_len": 4,
+        "num_prompts": 3,
+    });
     json!({"test_name": name, "qps_list": rates, "common_parameters": common})
 }
 
