@@ -40,6 +40,8 @@ pub enum PackError {
     Tensor { name: String, problem: String },
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error("the model cannot be run: {0}")]
+    Forward(#[from] candle_core::Error),
     #[error("the prefixes cannot be computed: {0}")]
     Prefixes(String),
 }
@@ -97,7 +99,15 @@ pub(crate) struct Container {
 
 impl Container {
     pub fn open<H: DeserializeOwned>(kind: Kind, path: &Path) -> Result<(H, Self), PackError> {
-        let file = MappedFile::open(path).map_err(|error| PackError::unusable(path, error))?;
+        Self::read(kind, MappedFile::open(path).map_err(|error| PackError::unusable(path, error))?, path)
+    }
+
+    /// `path` is for errors.
+    pub fn read<H: DeserializeOwned>(
+        kind: Kind,
+        file: MappedFile,
+        path: &Path,
+    ) -> Result<(H, Self), PackError> {
         let (preamble, header) = check(kind, &file).map_err(|reason| PackError::unusable(path, reason))?;
         let data_start = size_of::<Preamble>() + header.len();
         let header = serde_json::from_slice(header)

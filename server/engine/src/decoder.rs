@@ -10,6 +10,7 @@ use tealight_kernels::{Attention, Cpu, KvCache, Output, Span};
 
 use crate::{
     Model,
+    calibration::InputSizes,
     config::Activation,
     layout::{Gains, Layer, Projection},
 };
@@ -49,15 +50,37 @@ struct Scratch {
     logits: Vec<f32>,
 }
 
+/// Multiplies by the model's matrices. While a model is being packed, it also measures their inputs.
+pub(crate) struct Projector {
+    cpu: Cpu,
+    pub probe: Option<InputSizes>,
+}
+
+impl Projector {
+    fn apply(
+        &mut self,
+        model: &Model,
+        projection: &Projection,
+        input: &[f32],
+        mode: Output,
+        output: &mut [f32],
+    ) {
+        if let Some(probe) = &mut self.probe {
+            probe.record(projection, input);
+        }
+        self.cpu.matmul(&model.matrix(projection), input, mode, output);
+    }
+}
+
 pub(crate) struct Decoder {
-    pub cpu: Cpu,
+    pub projector: Projector,
     pub cache: KvCache,
     scratch: Scratch,
 }
 
 impl Decoder {
     pub fn new(cpu: Cpu, cache: KvCache) -> Self {
-        Self { cpu, cache, scratch: Scratch::default() }
+        Self { projector: Projector { cpu, probe: None }, cache, scratch: Scratch::default() }
     }
 
     /// Records the batch in the cache, and leaves its output rows ready for [`Self::logits`].
@@ -81,6 +104,12 @@ impl Decoder {
         fused("norm", &hidden, |hidden| self.normalize(model, &layout.final_norm, hidden))
     }
 
+    /// The final hidden states of some of the last batch's output rows.
+    pub fn outputs(&self, model: &Model, rows: Range<usize>) -> &[f32] {
+        let width = model.config().hidden_size;
+        &self.scratch.normed[rows.start * width..rows.end * width]
+    }
+
     /// The logits of some of the last batch's output rows, with the threads to sample them on.
     pub fn logits(&mut self, model: &Model, rows: Range<usize>) -> (&mut [f32], &mut Cpu) {
         let (width, logits) = (model.config().hidden_size, rows.len() * model.config().vocab_size);
@@ -88,8 +117,8 @@ impl Decoder {
             &self.scratch.normed[rows.start * width..rows.end * width],
             sized(&mut self.scratch.logits, logits),
         );
-        self.cpu.matmul(&model.matrix(&model.layout.head), input, Output::Store, logits);
-        (logits, &mut self.cpu)
+        self.projector.apply(model, &model.layout.head, input, Output::Store, logits);
+        (logits, &mut self.projector.cpu)
     }
 
     fn embed(&mut self, model: &Model, batch: &Batch) -> Result<Tensor> {
@@ -104,14 +133,15 @@ impl Decoder {
             }
         }
         let mut hidden = vec![0.0; batch.tokens.len() * config.hidden_size];
-        self.cpu.lookup(&model.matrix(&model.layout.embedding), &batch.tokens, &mut hidden);
+        self.projector.cpu.lookup(&model.matrix(&model.layout.embedding), &batch.tokens, &mut hidden);
         hidden.iter_mut().for_each(|value| *value *= config.embedding_scale);
         Tensor::from_vec(hidden, (batch.tokens.len(), config.hidden_size), &Device::Cpu)
     }
 
     fn normalize(&mut self, model: &Model, gains: &Gains, hidden: &[f32]) {
-        let (set, norm, task_len) = (self.cpu.instruction_set(), model.norm(gains), TASK_ROWS * gains.len);
-        self.cpu.pool().for_each_chunk(
+        let (set, norm, task_len) =
+            (self.projector.cpu.instruction_set(), model.norm(gains), TASK_ROWS * gains.len);
+        self.projector.cpu.pool().for_each_chunk(
             sized(&mut self.scratch.normed, hidden.len()),
             task_len,
             |task, rows| {
@@ -124,13 +154,13 @@ impl Decoder {
     fn project_qkv(&mut self, model: &Model, index: usize, spans: &[Span], hidden: &[f32]) {
         let (config, layer) = (model.config(), &model.layout.layers[index]);
         let (rows, width, set) =
-            (hidden.len() / config.hidden_size, config.qkv_width(), self.cpu.instruction_set());
+            (hidden.len() / config.hidden_size, config.qkv_width(), self.projector.cpu.instruction_set());
         self.normalize(model, &layer.attention_norm, hidden);
         let qkv = sized(&mut self.scratch.qkv, rows * width);
-        self.cpu.matmul(&model.matrix(&layer.qkv), &self.scratch.normed[..hidden.len()], Output::Store, qkv);
+        self.projector.apply(model, &layer.qkv, &self.scratch.normed[..hidden.len()], Output::Store, qkv);
 
         let turns = config.layers[index].rope.map(|rope| &self.scratch.turns[rope]);
-        self.cpu.pool().for_each_chunk(qkv, TASK_ROWS * width, |task, rows| {
+        self.projector.cpu.pool().for_each_chunk(qkv, TASK_ROWS * width, |task, rows| {
             for (row, qkv) in (task * TASK_ROWS..).zip(rows.chunks_mut(width)) {
                 let queries_and_keys = &mut qkv[..width - config.kv_width()];
                 if let Some([query_norm, key_norm]) = &layer.qk_norms {
@@ -143,7 +173,7 @@ impl Decoder {
                 }
             }
         });
-        self.cpu.store_kv(&mut self.cache, index, spans, qkv, width);
+        self.projector.cpu.store_kv(&mut self.cache, index, spans, qkv, width);
     }
 
     fn attend(&mut self, model: &Model, index: usize, spans: &[Span], hidden: &mut [f32]) {
@@ -156,7 +186,7 @@ impl Decoder {
             window: config.layers[index].window,
         };
         let (qkv, heads) = (&self.scratch.qkv[..rows * config.qkv_width()], rows * config.query_width());
-        self.cpu.attend(attention, &self.cache, spans, qkv, sized(&mut self.scratch.inner, heads));
+        self.projector.cpu.attend(attention, &self.cache, spans, qkv, sized(&mut self.scratch.inner, heads));
         self.add_to_residual(model, &layer.attention_output, layer.attention_output_norm.as_ref(), hidden);
     }
 
@@ -169,7 +199,7 @@ impl Decoder {
         self.normalize(model, &layer.mlp_norm, hidden);
         let units =
             sized(&mut self.scratch.inner, hidden.len() / config.hidden_size * config.intermediate_size);
-        self.cpu.matmul(&model.matrix(&layer.gate_up), &self.scratch.normed[..hidden.len()], gated, units);
+        self.projector.apply(model, &layer.gate_up, &self.scratch.normed[..hidden.len()], gated, units);
         self.add_to_residual(model, &layer.down, layer.mlp_output_norm.as_ref(), hidden);
     }
 
@@ -180,12 +210,14 @@ impl Decoder {
         norm: Option<&Gains>,
         hidden: &mut [f32],
     ) {
-        let (matrix, shape) = (model.matrix(projection), projection.shape);
+        let shape = projection.shape;
         let inner = &self.scratch.inner[..hidden.len() / shape.outputs * shape.inputs];
-        let Some(norm) = norm else { return self.cpu.matmul(&matrix, inner, Output::Add, hidden) };
+        let Some(norm) = norm else {
+            return self.projector.apply(model, projection, inner, Output::Add, hidden);
+        };
         let update = sized(&mut self.scratch.normed, hidden.len());
-        self.cpu.matmul(&matrix, inner, Output::Store, update);
-        self.cpu.instruction_set().rms_norm(model.norm(norm), update);
+        self.projector.apply(model, projection, inner, Output::Store, update);
+        self.projector.cpu.instruction_set().rms_norm(model.norm(norm), update);
         hidden.iter_mut().zip(update).for_each(|(value, update)| *value += *update);
     }
 }

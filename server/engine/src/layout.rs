@@ -22,8 +22,6 @@ pub(crate) struct Projection {
     pub parts: Vec<(String, usize)>,
     /// The two parts are a gate and an up projection, interleaved. Otherwise parts are stacked.
     pub gated: bool,
-    /// The norm whose output it reads.
-    pub input_norm: Option<Gains>,
     pub shape: MatrixShape,
     pub bytes: Range<usize>,
 }
@@ -68,11 +66,11 @@ impl Layout {
 
         builder.format = vocabulary_format;
         let final_norm = builder.gains("model.norm".into(), config.hidden_size);
-        let mut table = |name: &str, norm| {
-            builder.projection(vec![(name.into(), config.vocab_size)], false, config.hidden_size, false, norm)
+        let mut table = |name: &str| {
+            builder.projection(vec![(name.into(), config.vocab_size)], false, config.hidden_size, false)
         };
-        let head = (!config.tied_head).then(|| table("lm_head", Some(&final_norm)));
-        let embedding = table("model.embed_tokens", None);
+        let head = (!config.tied_head).then(|| table("lm_head"));
+        let embedding = table("model.embed_tokens");
         let head = head.unwrap_or_else(|| embedding.clone());
         Self { layers, final_norm, head, embedding, sections: builder.sections, bytes: builder.bytes }
     }
@@ -107,12 +105,12 @@ impl Builder<'_> {
 
         let attention_norm = self.gains(name("input_layernorm"), hidden);
         let qkv = parts(&[("self_attn.q_proj", queries), ("self_attn.k_proj", kv), ("self_attn.v_proj", kv)]);
-        let qkv = self.projection(qkv, false, hidden, config.qkv_bias, Some(&attention_norm));
+        let qkv = self.projection(qkv, false, hidden, config.qkv_bias);
         let qk_norms = config.qk_norm.then(|| {
             ["self_attn.q_norm", "self_attn.k_norm"].map(|norm| self.gains(name(norm), config.head_dim))
         });
         let output = parts(&[("self_attn.o_proj", hidden)]);
-        let attention_output = self.projection(output, false, queries, config.attention_output_bias, None);
+        let attention_output = self.projection(output, false, queries, config.attention_output_bias);
 
         // Checkpoints use one name for whichever norm comes next after attention.
         let next_norm = self.gains(name("post_attention_layernorm"), hidden);
@@ -122,8 +120,8 @@ impl Builder<'_> {
         };
         let gate_up = parts(&[("mlp.gate_proj", wide), ("mlp.up_proj", wide)]);
         Layer {
-            gate_up: self.projection(gate_up, true, hidden, mlp_bias, Some(&mlp_norm)),
-            down: self.projection(parts(&[("mlp.down_proj", hidden)]), false, wide, mlp_bias, None),
+            gate_up: self.projection(gate_up, true, hidden, mlp_bias),
+            down: self.projection(parts(&[("mlp.down_proj", hidden)]), false, wide, mlp_bias),
             mlp_output_norm: output_norms.then(|| self.gains(name("post_feedforward_layernorm"), hidden)),
             attention_norm,
             qkv,
@@ -146,7 +144,6 @@ impl Builder<'_> {
         gated: bool,
         inputs: usize,
         bias: bool,
-        input_norm: Option<&Gains>,
     ) -> Projection {
         let outputs = if gated {
             MatrixShape::gated_outputs(parts[0].1)
@@ -155,7 +152,7 @@ impl Builder<'_> {
         };
         let shape = MatrixShape { outputs, inputs, format: self.format, bias };
         let bytes = self.reserve(shape.bytes());
-        let projection = Projection { parts, gated, input_norm: input_norm.cloned(), shape, bytes };
+        let projection = Projection { parts, gated, shape, bytes };
         self.sections.push(Section::Projection(projection.clone()));
         projection
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tealight_kernels::{Matrix, Norm};
+use tealight_kernels::{MappedFile, Matrix, Norm};
 
 use crate::{
     ModelConfig, PackError, Precision,
@@ -28,7 +28,18 @@ pub struct Model {
 impl Model {
     /// Checks the header and the size. The weights are read as they are first used.
     pub fn open(pack: &Path) -> Result<Self, PackError> {
-        let (Header { config, precision }, container) = Container::open(KIND, pack)?;
+        Self::new(Container::open(KIND, pack)?, pack)
+    }
+
+    pub(crate) fn in_memory(pack: MappedFile) -> Result<Self, PackError> {
+        let name = Path::new("the pack in memory");
+        Self::new(Container::read(KIND, pack, name)?, name)
+    }
+
+    fn new(
+        (Header { config, precision }, container): (Header, Container),
+        pack: &Path,
+    ) -> Result<Self, PackError> {
         let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
         let layout = Layout::new(&config, precision);
         if layout.bytes != container.data().len() {

@@ -1,11 +1,17 @@
 //! Writes a checkpoint as a pack, one tensor at a time.
 
-use std::{io::Write, ops::Range};
+use std::{
+    io::{self, Write},
+    ops::Range,
+};
 
-use tealight_kernels::{ColumnEnergy, Cpu, InstructionSet, MatrixPacker, PANEL_OUTPUTS, interleave_gated};
+use tealight_kernels::{
+    ColumnEnergy, Cpu, InstructionSet, MappedFile, MatrixPacker, PANEL_OUTPUTS, interleave_gated,
+};
 
 use crate::{
-    ModelConfig, PackError, Precision, Weights,
+    Model, ModelConfig, PackError, Precision, Weights,
+    calibration::InputSizes,
     container::{self, ALIGNMENT},
     engine::available_threads,
     layout::{Gains, Layout, Projection, Section},
@@ -24,17 +30,38 @@ pub fn packed_size(config: &ModelConfig, precision: Precision) -> u64 {
 }
 
 /// The bytes are the same on every machine.
+///
+/// A quantized model is packed twice: first roughly and in memory, to measure its activations.
 pub fn pack(
     config: &ModelConfig,
     weights: &dyn Weights,
     precision: Precision,
     out: &mut dyn Write,
 ) -> Result<(), PackError> {
-    let layout = Layout::new(config, precision);
-    crate::inventory::check(config, &layout, weights)?;
-    container::write_head(KIND, &Header { config: config.clone(), precision }, layout.bytes, out)?;
-    let mut cpu = Cpu::new(InstructionSet::fastest(), available_threads())?;
+    crate::inventory::check(config, &Layout::new(config, precision), weights)?;
     let checkpoint = Checkpoint { weights, norm_offset: config.norm_offset };
+    let header = Header { config: config.clone(), precision };
+    if precision == Precision::F32 {
+        return write(&header, &checkpoint, None, out);
+    }
+    let size = packed_size(config, precision) as usize;
+    let rough = MappedFile::in_memory(size, |mut memory| write(&header, &checkpoint, None, &mut memory))?;
+    let input_sizes = InputSizes::measure(&Model::in_memory(rough)?, fastest_cpu()?)?;
+    write(&header, &checkpoint, Some(&input_sizes), out)
+}
+
+fn fastest_cpu() -> io::Result<Cpu> {
+    Cpu::new(InstructionSet::fastest(), available_threads())
+}
+
+fn write(
+    header: &Header,
+    checkpoint: &Checkpoint,
+    input_sizes: Option<&InputSizes>,
+    out: &mut dyn Write,
+) -> Result<(), PackError> {
+    let (layout, mut cpu) = (Layout::new(&header.config, header.precision), fastest_cpu()?);
+    container::write_head(KIND, header, layout.bytes, out)?;
     for section in &layout.sections {
         match section {
             Section::Gains(gains) => {
@@ -42,7 +69,9 @@ pub fn pack(
                 values.resize(values.len().next_multiple_of(ALIGNMENT / size_of::<f32>()), 0.0);
                 out.write_all(bytemuck::cast_slice(&values))?;
             }
-            Section::Projection(projection) => write_projection(&checkpoint, projection, &mut cpu, out)?,
+            Section::Projection(projection) => {
+                write_projection(checkpoint, projection, input_sizes, &mut cpu, out)?
+            }
         }
     }
     Ok(out.flush()?)
@@ -51,26 +80,29 @@ pub fn pack(
 fn write_projection(
     checkpoint: &Checkpoint,
     projection: &Projection,
+    input_sizes: Option<&InputSizes>,
     cpu: &mut Cpu,
     out: &mut dyn Write,
 ) -> Result<(), PackError> {
-    let Projection { parts, shape, input_norm, .. } = projection;
-    let slices: Vec<Option<Range<usize>>> = match parts.len() {
-        1 => (0..shape.outputs)
-            .step_by(SLICE_ROWS)
-            .map(|row| Some(row..shape.outputs.min(row + SLICE_ROWS)))
-            .collect(),
-        _ => vec![None],
+    let Projection { parts, shape, .. } = projection;
+    let slice = |row| Some(row..shape.outputs.min(row + SLICE_ROWS));
+    let slices = if parts.len() == 1 {
+        (0..shape.outputs).step_by(SLICE_ROWS).map(slice).collect()
+    } else {
+        vec![None]
     };
     let read = |slice: &Option<Range<usize>>| checkpoint.joined(projection, "weight", &[shape.inputs], slice);
 
-    let (mut energy, first) = (ColumnEnergy::new(shape.inputs), read(&slices[0])?);
-    energy.add(&first);
-    for slice in &slices[1..] {
-        energy.add(&read(slice)?);
-    }
-    let gains = input_norm.as_ref().map(|norm| checkpoint.gains(norm)).transpose()?;
-    let packer = MatrixPacker::new(*shape, &energy, gains.as_deref());
+    let first = read(&slices[0])?;
+    let packer = match input_sizes {
+        None => MatrixPacker::plain(*shape),
+        Some(input_sizes) => {
+            let mut energy = ColumnEnergy::new(shape.inputs);
+            energy.add(&first);
+            slices[1..].iter().try_for_each(|slice| read(slice).map(|rows| energy.add(&rows)))?;
+            MatrixPacker::balanced(*shape, &energy, input_sizes.of(projection))
+        }
+    };
     out.write_all(&packer.head())?;
     out.write_all(&packer.panels(cpu, &first))?;
     for slice in &slices[1..] {
@@ -119,9 +151,10 @@ impl Checkpoint<'_> {
             let shape = [&[outputs], row_shape].concat();
             self.read(&format!("{name}.{tensor}"), &shape, slice.clone().unwrap_or(0..outputs))
         });
-        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
         Ok(match projection.gated {
             true => interleave_gated(&parts[0], &parts[1], row_shape.iter().product()),
+            false if parts.len() == 1 => parts.swap_remove(0),
             false => parts.concat(),
         })
     }

@@ -59,7 +59,7 @@ pub fn bake_prefixes(
                 chunk.iter().copied(),
                 usize::MAX,
             );
-            decoder.forward(&model, &batch).map_err(|error| PackError::Prefixes(error.to_string()))?;
+            decoder.forward(&model, &batch)?;
         }
         pages[..tokens.len() / PAGE_TOKENS]
             .iter()

@@ -4,10 +4,10 @@ use std::{array::from_fn, ops::Range};
 
 use crate::{
     Cpu,
+    disjoint::Disjoint,
     isa::{Isa, enabled, with_isa},
     kv::{KvCache, KvShape, Span},
     lanes::{self, Floats, LANES},
-    pool::Disjoint,
     segment::{self, Query, SEGMENT_TOKENS, Segment, VALUES, WEIGHTS},
     tile::{TILE_ROWS, with_rows},
 };
@@ -16,6 +16,8 @@ use crate::{
 const BUNDLE_QUERIES: usize = 48;
 /// With fewer tasks than this for each thread, contexts are split by segment to even the load.
 const TASKS_PER_THREAD: usize = 4;
+/// Reading fewer key values than this takes less time than calling on another core.
+const MIN_SHARED_WORK: usize = 24_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
@@ -79,7 +81,9 @@ impl Cpu {
         let (group, state_len) = (attention.query_heads / heads, VALUES + cache.shape.value_blocks());
         let batch = Batch { attention, cache, qkv, group, state_len };
         let mut bundles = batch.bundles(spans);
-        let split = bundles.len() < TASKS_PER_THREAD * self.pool.threads();
+        let seen = bundles.iter().map(|bundle| bundle.span.positions.len() * bundle.span.positions.end);
+        let shared = self.pool.threads() > 1 && seen.sum::<usize>() * head_dim >= MIN_SHARED_WORK;
+        let split = shared && bundles.len() < TASKS_PER_THREAD * self.pool.threads();
         let tasks = batch.tasks(&mut bundles, split);
         let needed = tasks.last().map_or(0, |task| task.states.end);
         if self.attention_states.len() < needed {
@@ -90,7 +94,7 @@ impl Cpu {
             (self.set, Disjoint::new(&mut self.attention_states), Disjoint::new(output));
         // SAFETY: no two tasks have overlapping states, and each job below reaches a task once.
         let states_of = |task: &Task| unsafe { states.slice(task.states.start, task.states.len()) };
-        self.pool.run(tasks.len(), &|index| {
+        self.pool.run_if(shared, tasks.len(), |index| {
             let (task, states) = (&tasks[index], states_of(&tasks[index]));
             with_isa!(set, |isa| batch.run(isa, &bundles[task.bundle], task.segments.clone(), states));
             if !split {
@@ -98,7 +102,7 @@ impl Cpu {
             }
         });
         if split {
-            self.pool.run(bundles.len(), &|index| {
+            self.pool.run_if(rows > 1, bundles.len(), |index| {
                 let mut parts = tasks[bundles[index].tasks.clone()].iter().map(states_of);
                 let states = parts.next().expect("a query sees at least its own segment");
                 with_isa!(set, |isa| {

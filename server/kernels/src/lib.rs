@@ -10,6 +10,7 @@
 #![allow(clippy::needless_range_loop)]
 
 mod attention;
+mod disjoint;
 mod isa;
 mod kv;
 mod lanes;
@@ -38,7 +39,7 @@ pub use rows::Norm;
 pub struct Cpu {
     set: InstructionSet,
     pool: Pool,
-    quantized_rows: Vec<quantize::Group>,
+    quantized_rows: Vec<lanes::Floats>,
     attention_states: Vec<lanes::Floats>,
 }
 

@@ -14,6 +14,16 @@ impl MappedFile {
         unsafe { Mmap::map(&File::open(path)?) }.map(Self)
     }
 
+    /// A file that exists only in memory, which `fill` writes.
+    pub fn in_memory<E: From<io::Error>>(
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let mut memory = reserve(len)?;
+        fill(&mut memory)?;
+        Ok(Self(memory.make_read_only()?))
+    }
+
     /// For a file that will be read whole: asks for reads and page mappings of 2 MB.
     pub fn prefer_huge_pages(&self) {
         #[cfg(target_os = "linux")]

@@ -1,20 +1,18 @@
 //! Rows of activations times a packed matrix. A task is one panel of 32 outputs, for all the rows.
 
-use bytemuck::Zeroable;
+use std::{array::from_fn, iter::once};
 
 use crate::{
-    Cpu,
+    Cpu, Pool,
+    disjoint::Disjoint,
     isa::{Isa, enabled, with_isa},
     lanes::{self, Floats, LANES},
     matrix::{Block, Format, Matrix, MatrixShape, PANEL_OUTPUTS},
-    pool::Disjoint,
-    quantize::{GROUP, Group, quantize},
-    tile::{TILE_ROWS, accumulate, with_rows},
+    quantize::{GROUP, Group, groups_in, quantize},
+    tile::{Columns, TILE_ROWS, products, with_rows},
 };
 
 const CACHE_LINE: usize = 64;
-/// How far ahead a single pass over the weights prefetches. Measured on Zen 4.
-const STREAM_AHEAD_BYTES: usize = 4096;
 
 /// What happens to the products on their way out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,45 +57,19 @@ impl Cpu {
         let gated = matches!(mode, Output::Gated(_));
         assert_eq!(outputs, if gated { MatrixShape::gated_outputs(width) } else { width });
 
-        if format != Format::F32 {
-            self.quantize_rows(matrix, input);
-        }
-        let (set, quantized) = (self.set, &self.quantized_rows);
-        let product = Product { matrix, rows, mode, width, output: Disjoint::new(output) };
-        self.pool.run(matrix.shape.panels(), &|panel| match format {
-            Format::Q8 => with_isa!(set, |isa| product.quantized_panel::<_, 2>(isa, panel, quantized)),
-            Format::Q4 => with_isa!(set, |isa| product.quantized_panel::<_, 1>(isa, panel, quantized)),
-            Format::F32 => with_isa!(set, |isa| product.float_panel(isa, panel, input)),
-        });
-    }
-
-    /// Stores the rows a tile at a time, and within a tile group by group, as `dot` reads them.
-    fn quantize_rows(&mut self, matrix: &Matrix, input: &[f32]) {
-        fn dot_rows<I: Isa>(_: I) -> usize {
-            I::DOT_ROWS
-        }
-        let (set, inputs, groups) = (self.set, matrix.shape.inputs, matrix.shape.groups());
-        let (tile_rows, needed) = (with_isa!(set, |isa| dot_rows(isa)), input.len() / inputs * groups);
-        if self.quantized_rows.len() < needed {
-            self.quantized_rows.resize(needed, Group::zeroed());
-        }
-        self.pool.for_each_chunk(&mut self.quantized_rows[..needed], tile_rows * groups, |index, tile| {
-            let rows = tile.len() / groups;
-            with_isa!(set, |isa| {
-                for (row, values) in input[index * tile_rows * inputs..].chunks(inputs).take(rows).enumerate()
-                {
-                    for (group, (values, scales)) in values.chunks(GROUP).zip(matrix.input_scales).enumerate()
-                    {
-                        tile[group * rows + row] = quantize(isa, values, scales);
-                    }
-                }
-            });
+        let product = Product { matrix: *matrix, rows, mode, width, output: Disjoint::new(output) };
+        let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
+        with_isa!(self.set, |isa| match format {
+            Format::Q8 => product.run_quantized::<_, 2>(isa, pool, input, scratch),
+            Format::Q4 => product.run_quantized::<_, 1>(isa, pool, input, scratch),
+            Format::F32 =>
+                pool.run(matrix.shape.panels(), move |panel| product.float_panel(isa, panel, input)),
         });
     }
 }
 
 struct Product<'a> {
-    matrix: &'a Matrix<'a>,
+    matrix: Matrix<'a>,
     rows: usize,
     mode: Output,
     width: usize,
@@ -105,11 +77,39 @@ struct Product<'a> {
 }
 
 impl Product<'_> {
-    #[inline(always)]
-    fn quantized_panel<I: Isa, const PLANES: usize>(&self, isa: I, panel: usize, quantized: &[Group]) {
+    fn run_quantized<I: Isa, const PLANES: usize>(
+        self,
+        isa: I,
+        pool: &mut Pool,
+        input: &[f32],
+        scratch: &mut Vec<Floats>,
+    ) {
+        let (Matrix { shape, input_scales, .. }, groups) = (self.matrix, self.matrix.shape.groups());
+        let quantized = groups_in::<I>(scratch, self.rows * groups);
+        // Rows are stored a tile at a time, and within a tile group by group, as `dot` reads them.
+        pool.for_each_chunk(quantized, I::DOT_ROWS * groups, move |index, tile| {
+            enabled!(isa, {
+                let (rows, input) = (tile.len() / groups, &input[index * I::DOT_ROWS * shape.inputs..]);
+                for (row, values) in input.chunks(shape.inputs).take(rows).enumerate() {
+                    for (group, (values, scales)) in values.chunks(GROUP).zip(input_scales).enumerate() {
+                        tile[group * rows + row] = quantize(isa, values, scales);
+                    }
+                }
+            })
+        });
+        let quantized = &*quantized;
+        pool.run(shape.panels(), move |panel| self.quantized_panel::<I, PLANES>(isa, panel, quantized));
+    }
+
+    fn quantized_panel<I: Isa, const PLANES: usize>(
+        &self,
+        isa: I,
+        panel: usize,
+        quantized: &[Group<I::Steps>],
+    ) {
         let blocks = self.matrix.panel::<Block<PLANES>>(panel);
         let mut prefetch = Prefetch::new(blocks, self.rows.div_ceil(I::DOT_ROWS));
-        let tiles = quantized[..self.rows * blocks.len()].chunks(I::DOT_ROWS * blocks.len());
+        let tiles = quantized.chunks(I::DOT_ROWS * blocks.len());
         for (first_row, tile) in (0..self.rows).step_by(I::DOT_ROWS).zip(tiles) {
             with_rows!(I::DOT_ROWS.min(self.rows - first_row), |ROWS| enabled!(isa, {
                 let sums = quantized_tile::<I, ROWS, PLANES>(isa, blocks, tile.as_chunks().0, &mut prefetch);
@@ -118,15 +118,13 @@ impl Product<'_> {
         }
     }
 
-    #[inline(always)]
     fn float_panel<I: Isa>(&self, isa: I, panel: usize, input: &[f32]) {
         let inputs = self.matrix.shape.inputs;
         let halves = self.matrix.panel::<Floats>(panel).split_at(inputs).into();
         for (first_row, tile) in (0..self.rows).step_by(TILE_ROWS).zip(input.chunks(TILE_ROWS * inputs)) {
-            let ahead = (first_row == 0).then_some(STREAM_AHEAD_BYTES as isize);
             with_rows!(tile.len() / inputs, |ROWS| enabled!(isa, {
-                let rows = std::array::from_fn(|row| &tile[row * inputs..]);
-                self.write(isa, panel, first_row, &float_tile::<I, ROWS>(isa, halves, rows, ahead));
+                let rows = from_fn(|row| &tile[row * inputs..]);
+                self.write(isa, panel, first_row, &float_tile::<I, ROWS>(isa, halves, rows));
             }));
         }
     }
@@ -158,18 +156,18 @@ impl Product<'_> {
 fn quantized_tile<I: Isa, const ROWS: usize, const PLANES: usize>(
     isa: I,
     blocks: &[Block<PLANES>],
-    groups: &[[Group; ROWS]],
+    groups: &[[Group<I::Steps>; ROWS]],
     prefetch: &mut Prefetch,
 ) -> [[I::Lanes; 2]; ROWS] {
     let mut sums = [[isa.splat(0.0); 2]; ROWS];
     for (block, rows) in blocks.iter().zip(groups) {
         prefetch.step(isa);
-        let products = isa.dot(block, rows);
+        let dots = isa.dot(block, rows);
         for half in 0..2 {
             let weight_scales = isa.load_f16(&block.scales[half]);
             for row in 0..ROWS {
                 let scales = isa.mul(weight_scales, isa.splat(rows[row].scale));
-                sums[row][half] = isa.mul_add(products[row][half], scales, sums[row][half]);
+                sums[row][half] = isa.mul_add(dots[row][half], scales, sums[row][half]);
             }
         }
     }
@@ -181,35 +179,26 @@ fn float_tile<I: Isa, const ROWS: usize>(
     isa: I,
     halves: [&[Floats]; 2],
     rows: [&[f32]; ROWS],
-    ahead: Option<isize>,
 ) -> [[I::Lanes; 2]; ROWS] {
-    let mut sums = [[isa.splat(0.0); 2]; ROWS];
-    if 2 * ROWS <= I::ACCUMULATORS {
-        accumulate(isa, &mut sums, rows, halves, ahead);
-        return sums;
+    if const { 2 * ROWS <= I::ACCUMULATORS } {
+        return products(isa, rows, once(Columns { vectors: halves, ahead: None }));
     }
-    for half in 0..2 {
-        let mut half_sums = [[isa.splat(0.0)]; ROWS];
-        accumulate(isa, &mut half_sums, rows, [halves[half]], ahead);
-        for row in 0..ROWS {
-            sums[row][half] = half_sums[row][0];
-        }
-    }
-    sums
+    let [low, high] = halves.map(|half| products(isa, rows, once(Columns { vectors: [half], ahead: None })));
+    from_fn(|row| [low[row][0], high[row][0]])
 }
 
-/// Fetches the weights that come next, evenly over the work on one panel.
+/// Fetches the next panel evenly over the passes that this one takes.
 struct Prefetch {
     next: *const u8,
     lines_per_block: usize,
 }
 
 impl Prefetch {
+    /// A single pass is left to the hardware, which is a fifth faster without help on Zen 4.
     #[inline(always)]
     fn new<T>(panel: &[T], passes: usize) -> Self {
-        let distance = if passes == 1 { STREAM_AHEAD_BYTES } else { size_of_val(panel) };
-        let next = panel.as_ptr().cast::<u8>().wrapping_add(distance);
-        Self { next, lines_per_block: (size_of::<T>() / CACHE_LINE).div_ceil(passes) }
+        let lines_per_block = if passes == 1 { 0 } else { (size_of::<T>() / CACHE_LINE).div_ceil(passes) };
+        Self { next: panel.as_ptr_range().end.cast(), lines_per_block }
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use crate::{
 /// Where a group's largest weight is tried on the integer grid. The best fit of these has about a
 /// sixth less squared error than any fixed choice.
 const Q8_PEAKS: [f32; 8] = [127.4, 126.9, 126.4, 125.9, 125.4, 124.9, 124.4, 123.9];
-const Q4_PEAKS: [f32; 8] = [148.0, 138.0, 130.0, 123.0, 116.0, 109.0, 102.0, 95.0];
+const Q4_PEAKS: [f32; 8] = [123.0, 116.0, 130.0, 109.0, 138.0, 102.0, 148.0, 95.0];
 
 /// How far a channel's balance may stray from the typical one, so that a dead channel does no harm.
 const BALANCE_LIMIT: f64 = 16.0;
@@ -40,16 +40,17 @@ impl ColumnEnergy {
     /// What to multiply each input's weights by, and divide the input by.
     ///
     /// Rounding error grows with the product of a group's input and weight lengths, which is least
-    /// when each channel is as large on one side as on the other. The gain of the norm before the
-    /// matrix stands in for the size of the inputs, so no calibration data is needed.
-    fn balance(&self, gains: Option<&[f32]>) -> Vec<f64> {
-        let sizes = self.sums.iter().map(|&sum| (f64::from(sum) / self.outputs as f64).sqrt() + 1e-12);
-        let gain = |input: usize| gains.map_or(1.0, |gains| f64::from(gains[input].abs()) + 1e-12);
-        let ideal: Vec<f64> =
-            sizes.clone().enumerate().map(|(input, size)| (gain(input) / size).sqrt()).collect();
-        let mut sorted = ideal.clone();
-        sorted.sort_by(f64::total_cmp);
-        let typical = sorted[sorted.len() / 2];
+    /// when each channel is as large on one side as on the other.
+    fn balance(&self, input_sizes: Option<&[f32]>) -> Vec<f64> {
+        let root_mean = |&sum: &f32| (f64::from(sum) / self.outputs as f64).sqrt() + 1e-12;
+        let sizes: Vec<f64> = self.sums.iter().map(root_mean).collect();
+        let ideal = input_sizes.map_or(vec![1.0; sizes.len()], |inputs| {
+            let inputs: Vec<f64> = inputs.iter().copied().map(f64::from).collect();
+            // An input that was quiet when it was measured may not always be.
+            let floor = median(&inputs) / 2.0 + 1e-12;
+            inputs.iter().zip(&sizes).map(|(input, size)| ((input + floor) / size).sqrt()).collect()
+        });
+        let typical = median(&ideal);
         let limited =
             ideal.iter().map(|factor| factor.clamp(typical / BALANCE_LIMIT, typical * BALANCE_LIMIT));
         // Balanced weights have a mean square of one, which keeps the f16 scales in their normal range.
@@ -58,22 +59,37 @@ impl ColumnEnergy {
     }
 }
 
+fn median(values: &[f64]) -> f64 {
+    *values.to_vec().select_nth_unstable_by(values.len() / 2, f64::total_cmp).1
+}
+
 /// The packed matrix is `head()`, then `panels()` of every slice in order, then `bias()`.
 pub struct MatrixPacker {
     shape: MatrixShape,
     weight_scales: Vec<[f32; GROUP]>,
+    /// How many scales are tried for each group.
+    tries: usize,
 }
 
 impl MatrixPacker {
-    /// `energy` has seen all the weights. `gains` are those of the norm that feeds the matrix.
-    pub fn new(shape: MatrixShape, energy: &ColumnEnergy, gains: Option<&[f32]>) -> Self {
-        assert_eq!(energy.sums.len(), shape.inputs);
-        let mut weight_scales =
-            vec![[1.0; GROUP]; if shape.format == Format::F32 { 0 } else { shape.groups() }];
-        for (scale, factor) in weight_scales.as_flattened_mut().iter_mut().zip(energy.balance(gains)) {
+    /// Packs quickly, with more rounding error than there need be. For f32 there is none.
+    pub fn plain(shape: MatrixShape) -> Self {
+        let groups = if shape.format == Format::F32 { 0 } else { shape.groups() };
+        Self { shape, weight_scales: vec![[1.0; GROUP]; groups], tries: 1 }
+    }
+
+    /// `energy` has seen all the weights, and `input_sizes` are the inputs' typical magnitudes.
+    pub fn balanced(shape: MatrixShape, energy: &ColumnEnergy, input_sizes: Option<&[f32]>) -> Self {
+        assert!(
+            energy.sums.len() == shape.inputs && input_sizes.is_none_or(|sizes| sizes.len() == shape.inputs)
+        );
+        let mut packer = Self { tries: Q8_PEAKS.len(), ..Self::plain(shape) };
+        for (scale, factor) in
+            packer.weight_scales.as_flattened_mut().iter_mut().zip(energy.balance(input_sizes))
+        {
             *scale = factor as f32;
         }
-        Self { shape, weight_scales }
+        packer
     }
 
     pub fn head(&self) -> Vec<u8> {
@@ -125,7 +141,7 @@ impl MatrixPacker {
                 for (floats, vector) in rotated.iter_mut().zip(rotate(isa, weights, scales)) {
                     *floats = isa.to_f32(vector);
                 }
-                let (scale, codes) = fit::<PLANES>(&bytemuck::cast(rotated));
+                let (scale, codes) = fit::<PLANES>(&bytemuck::cast(rotated), self.tries);
                 block.set(output, scale, &codes);
             }
         }
@@ -146,12 +162,12 @@ pub fn interleave_gated(gate: &[f32], up: &[f32], inputs: usize) -> Vec<f32> {
 
 /// The scale and codes that come closest to a group of weights.
 #[inline(always)]
-fn fit<const PLANES: usize>(weights: &[f32; GROUP]) -> (f16, [u8; GROUP]) {
+fn fit<const PLANES: usize>(weights: &[f32; GROUP], tries: usize) -> (f16, [u8; GROUP]) {
     // Magnitudes order as their bits do, and an integer maximum vectorises.
     let peak =
         f32::from_bits(weights.iter().fold(0, |peak, weight| peak.max(weight.abs().to_bits()))).max(1e-30);
     let mut best = (f32::INFINITY, 0.0, [0.0; GROUP]);
-    for peak_level in if PLANES == 2 { Q8_PEAKS } else { Q4_PEAKS } {
+    for &peak_level in &(if PLANES == 2 { Q8_PEAKS } else { Q4_PEAKS })[..tries] {
         let (mut levels, mut misses) = ([0.0; GROUP], [0.0; GROUP]);
         for input in 0..GROUP {
             levels[input] = nearest_level::<PLANES>(weights[input] * (peak_level / peak));
@@ -198,5 +214,10 @@ fn dot(a: &[f32; GROUP], b: &[f32; GROUP]) -> f32 {
     for input in 0..GROUP {
         sums[input % LANES] += a[input] * b[input];
     }
-    sums.iter().sum()
+    for width in [8, 4, 2, 1] {
+        for lane in 0..width {
+            sums[lane] += sums[lane + width];
+        }
+    }
+    sums[0]
 }

@@ -1,10 +1,13 @@
 //! The compute threads. A token takes about 150 parallel jobs of some microseconds each, so
 //! workers spin between jobs, and park only when none has come for a while.
+//!
+//! A cache line takes 150 to 400 ns to pass between two cloud cores, so all that a thread needs to
+//! start, share and finish a job is in one line of its own.
 
 use std::{
     any::Any,
     io,
-    marker::PhantomData,
+    ops::Range,
     panic::{self, AssertUnwindSafe},
     sync::{
         Arc, Mutex, PoisonError,
@@ -14,53 +17,85 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::disjoint::Disjoint;
+
 /// Longer than the pause between two steps, so that a worker stays awake through an answer.
 const PATIENCE: Duration = Duration::from_micros(500);
-/// About 5 µs on Zen 4. After that a waiting thread offers its core to others.
-const SPINS_BEFORE_YIELDING: usize = 256;
+/// About 20 µs on Zen 4. After that a waiting thread offers its core to others.
+const SPINS_BEFORE_YIELDING: usize = 1024;
 
-// The gate is one word: the job's number, whether workers may enter, and how many are inside.
-const INSIDE: u64 = 0xffff;
-const OPEN: u64 = 1 << 16;
-const NEXT_JOB: u64 = 1 << 17;
-
-type Task<'a> = &'a (dyn Fn(usize) + Sync);
+/// Calls the task behind the pointer for each index of the range.
+type Trampoline = unsafe fn(*const (), Range<usize>);
 
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// The sum that the `finished` counts reach when the current job is done.
+    due: usize,
 }
 
 #[repr(align(128))]
 struct Shared {
-    gate: AtomicU64,
-    task: AtomicPtr<Task<'static>>,
+    /// The caller's, then each worker's.
+    desks: Box<[Desk]>,
     parked: AtomicUsize,
     stopping: AtomicBool,
-    shares: Box<[Share]>,
+    panicked: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// The run of indices that one thread starts on. Neighbouring indices read neighbouring memory.
 #[derive(Default)]
 #[repr(align(128))]
-struct Share {
-    next: AtomicUsize,
-    end: AtomicUsize,
+struct Desk {
+    /// The indices that nobody has begun: the first in the low half, the end in the high half.
+    unclaimed: AtomicU64,
+    task: AtomicPtr<()>,
+    trampoline: AtomicPtr<()>,
+    /// How many indices this thread has ever finished.
+    finished: AtomicUsize,
+}
+
+impl Desk {
+    fn offer(&self, indices: Range<usize>) {
+        self.unclaimed.store(pack(indices), Release);
+    }
+
+    fn has_work(&self) -> bool {
+        !unpack(self.unclaimed.load(Relaxed)).is_empty()
+    }
+
+    /// Takes half of what is left: the owner the first half, and a helper the second, so that both
+    /// go on reading memory in order.
+    fn claim(&self, as_owner: bool) -> Option<Range<usize>> {
+        let split = |word| {
+            let Range { start, end } = unpack(word);
+            let middle = if as_owner { (start + end).div_ceil(2) } else { (start + end) / 2 };
+            if as_owner { (start..middle, middle..end) } else { (middle..end, start..middle) }
+        };
+        let take =
+            |word| Some(split(word)).filter(|(taken, _)| !taken.is_empty()).map(|(_, left)| pack(left));
+        self.unclaimed.fetch_update(AcqRel, Relaxed, take).ok().map(|word| split(word).0)
+    }
+}
+
+fn pack(indices: Range<usize>) -> u64 {
+    indices.start as u64 | (indices.end as u64) << 32
+}
+
+fn unpack(word: u64) -> Range<usize> {
+    word as u32 as usize..(word >> 32) as usize
 }
 
 impl Pool {
     pub(crate) fn new(threads: usize) -> io::Result<Self> {
-        let threads = threads.clamp(1, INSIDE as usize);
         let shared = Arc::new(Shared {
-            gate: AtomicU64::new(0),
-            task: AtomicPtr::default(),
+            desks: (0..threads.max(1)).map(|_| Desk::default()).collect(),
             parked: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
-            shares: (0..threads).map(|_| Share::default()).collect(),
+            panicked: AtomicBool::new(false),
             panic: Mutex::default(),
         });
-        let mut pool = Self { shared, workers: Vec::new() };
+        let mut pool = Self { shared, workers: Vec::new(), due: 0 };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
@@ -70,7 +105,7 @@ impl Pool {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.shared.shares.len()
+        self.shared.desks.len()
     }
 
     /// Calls `task` with the number and contents of each chunk of `items`, in parallel.
@@ -82,39 +117,55 @@ impl Pool {
     ) {
         let count = items.len();
         let items = Disjoint::new(items);
-        self.run(count.div_ceil(size), &|index| {
+        self.run(count.div_ceil(size), move |index| {
             // SAFETY: `run` passes each index once, and the chunks of two indices do not overlap.
             task(index, unsafe { items.slice(index * size, size.min(count - index * size)) });
         });
     }
 
+    /// Like [`Self::run`], but on this thread alone when the job is too small to be worth sharing.
+    pub(crate) fn run_if(&mut self, worth_sharing: bool, count: usize, task: impl Fn(usize) + Sync) {
+        if worth_sharing { self.run(count, task) } else { (0..count).for_each(task) }
+    }
+
     /// Calls `task` once for each index below `count`. A panic in a task resumes here.
     ///
-    /// The caller waits only for workers that have begun, so one that the system has paused
-    /// between jobs costs nothing but its help.
-    pub(crate) fn run(&mut self, count: usize, task: Task) {
+    /// The caller waits only for indices that a worker has begun, so one that the system has
+    /// paused between jobs costs nothing but its help.
+    pub(crate) fn run<F: Fn(usize) + Sync>(&mut self, count: usize, task: F) {
+        /// # Safety
+        /// `task` must point to a live `F`.
+        unsafe fn trampoline<F: Fn(usize)>(task: *const (), indices: Range<usize>) {
+            // SAFETY: the caller's promise.
+            indices.for_each(unsafe { &*task.cast::<F>() });
+        }
+
         if count < 2 || self.workers.is_empty() {
             return (0..count).for_each(task);
         }
+        assert!(u32::try_from(count).is_ok());
         let (shared, threads) = (&*self.shared, self.threads());
-        for (index, share) in shared.shares.iter().enumerate() {
-            share.next.store((count * index).div_ceil(threads), Relaxed);
-            share.end.store((count * (index + 1)).div_ceil(threads), Relaxed);
+        for (index, desk) in shared.desks.iter().enumerate().rev() {
+            desk.task.store((&raw const task).cast_mut().cast(), Relaxed);
+            desk.trampoline.store(trampoline::<F> as Trampoline as *mut (), Relaxed);
+            desk.offer((count * index).div_ceil(threads)..(count * (index + 1)).div_ceil(threads));
         }
-        shared.task.store((&raw const task).cast_mut().cast(), Relaxed);
-        shared.gate.fetch_add(NEXT_JOB | OPEN, SeqCst);
-        if shared.parked.load(SeqCst) > 0 {
+        // A worker that parks just now misses this job, and is woken for the next.
+        if shared.parked.load(Relaxed) > 0 {
             self.wake_workers();
         }
 
-        shared.work(0, task);
-        shared.gate.fetch_and(!OPEN, AcqRel);
-        while !spin_until(|| shared.gate.load(Acquire) & INSIDE == 0) {
+        self.due += count;
+        let finished = || shared.desks.iter().map(|desk| desk.finished.load(Acquire)).sum::<usize>();
+        shared.work(0);
+        while !spin_until(|| finished() == self.due) {
             thread::yield_now();
         }
-        let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(payload) = panic {
-            panic::resume_unwind(payload);
+        // The flag spares each job a write to a line that every thread reads.
+        if shared.panicked.load(Relaxed) {
+            shared.panicked.store(false, Relaxed);
+            let payload = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+            payload.into_iter().for_each(|payload| panic::resume_unwind(payload));
         }
     }
 
@@ -126,7 +177,6 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.stopping.store(true, SeqCst);
-        self.shared.gate.fetch_add(NEXT_JOB, SeqCst);
         self.wake_workers();
         for worker in self.workers.drain(..) {
             let _never_panics = worker.join();
@@ -135,49 +185,47 @@ impl Drop for Pool {
 }
 
 impl Shared {
-    fn serve(&self, index: usize) {
-        let mut job = 0;
-        while !self.stopping.load(SeqCst) {
-            self.wait_for_job_after(job);
-            let entry = self.gate.fetch_update(SeqCst, SeqCst, |gate| (gate & OPEN != 0).then_some(gate + 1));
-            job = entry.unwrap_or_else(|closed| closed) / NEXT_JOB;
-            if entry.is_ok() {
-                // SAFETY: the pointer was stored before the gate opened, and `run`, which owns what
-                // it points to, neither returns nor unwinds while a worker is inside.
-                self.work(index, unsafe { *self.task.load(Relaxed) });
-                self.gate.fetch_sub(1, Release);
-            }
-        }
-    }
-
-    fn wait_for_job_after(&self, job: u64) {
-        let has_come = || self.gate.load(SeqCst) / NEXT_JOB != job;
+    fn serve(&self, thread: usize) {
         let mut idle_since = None;
-        while !spin_until(has_come) {
-            if idle_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+        loop {
+            if spin_until(|| self.desks[thread].has_work()) {
+                self.work(thread);
+                idle_since = None;
+            } else if self.stopping.load(SeqCst) {
+                return;
+            } else if idle_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
                 thread::yield_now();
-                continue;
-            }
-            self.parked.fetch_add(1, SeqCst);
-            if !has_come() {
+            } else {
+                self.parked.fetch_add(1, Relaxed);
                 thread::park();
+                self.parked.fetch_sub(1, Relaxed);
+                idle_since = None;
             }
-            self.parked.fetch_sub(1, SeqCst);
         }
     }
 
     /// Works through the thread's own share, then helps with the others.
-    fn work(&self, thread: usize, task: Task) {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            let (before, after) = self.shares.split_at(thread);
-            for share in after.iter().chain(before) {
-                let end = share.end.load(Relaxed);
-                let claims = std::iter::repeat_with(|| share.next.fetch_add(1, Relaxed));
-                claims.take_while(|&index| index < end).for_each(task);
+    fn work(&self, thread: usize) {
+        let (own, (before, after)) = (&self.desks[thread], self.desks.split_at(thread));
+        for desk in after.iter().chain(before) {
+            while let Some(indices) = desk.claim(std::ptr::eq(desk, own)) {
+                let count = indices.len();
+                let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+                    // SAFETY: the two pointers were stored as a pair before these indices were
+                    // offered. `run` owns the task, and neither returns nor offers another job
+                    // until the indices are counted as finished, below.
+                    unsafe {
+                        let trampoline =
+                            std::mem::transmute::<*mut (), Trampoline>(desk.trampoline.load(Relaxed));
+                        trampoline(desk.task.load(Relaxed), indices);
+                    }
+                }));
+                if let Err(payload) = outcome {
+                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                    self.panicked.store(true, Relaxed);
+                }
+                own.finished.store(own.finished.load(Relaxed) + count, Release);
             }
-        }));
-        if let Err(payload) = outcome {
-            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
     }
 }
@@ -189,29 +237,4 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
             false
         }
     })
-}
-
-/// A buffer that several tasks write, each in its own part.
-pub(crate) struct Disjoint<'a, T> {
-    start: *mut T,
-    len: usize,
-    borrow: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: sharing it only hands parts of a `&mut [T]` to other threads, which `T: Send` allows.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
-
-impl<'a, T> Disjoint<'a, T> {
-    pub fn new(items: &'a mut [T]) -> Self {
-        Self { start: items.as_mut_ptr(), len: items.len(), borrow: PhantomData }
-    }
-
-    /// # Safety
-    /// No other slice that overlaps this one may be alive.
-    #[inline(always)]
-    pub unsafe fn slice(&self, start: usize, len: usize) -> &'a mut [T] {
-        assert!(start <= self.len && len <= self.len - start);
-        // SAFETY: the range is inside the borrowed buffer, and the caller keeps it exclusive.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
-    }
 }

@@ -4,8 +4,6 @@
 //! range. So each group is first turned by a Hadamard rotation, which spreads every channel over
 //! all 64. The weights were turned the same way when they were packed, so products do not change.
 
-use bytemuck::{Pod, Zeroable};
-
 use crate::{
     isa::Isa,
     lanes::{self, Floats, LANES, ROUNDER},
@@ -14,23 +12,22 @@ use crate::{
 pub(crate) const GROUP: usize = 64;
 pub(crate) const GROUP_VECTORS: usize = GROUP / LANES;
 
-/// 64 rotated activations of one row.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// 64 rotated activations of one row, as whole steps of `scale`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Group {
-    pub values: [i8; GROUP],
+pub(crate) struct Group<Steps> {
+    pub steps: Steps,
     pub scale: f32,
-    /// -128 times the sum of `values`: it undoes the 128 that VNNI adds to each weight.
-    pub unsigned_correction: i32,
 }
 
-impl Group {
-    /// Four neighbouring values as one word, ready to broadcast.
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    pub fn quad(&self, index: usize) -> i32 {
-        bytemuck::cast::<[i8; 4], i32>(self.values.as_chunks().0[index])
-    }
+/// Views the start of `scratch`, which only ever grows, as `count` groups.
+pub(crate) fn groups_in<I: Isa>(scratch: &mut Vec<Floats>, count: usize) -> &mut [Group<I::Steps>] {
+    const { assert!(size_of::<Group<I::Steps>>() == size_of::<I::Steps>() + size_of::<f32>()) };
+    const { assert!(align_of::<Group<I::Steps>>() == align_of::<Floats>()) };
+    let needed = (count * size_of::<Group<I::Steps>>()).div_ceil(size_of::<Floats>());
+    scratch.resize(scratch.len().max(needed), [0.0; LANES]);
+    // SAFETY: the memory is large enough and aligned, and a group is plain numbers with no padding.
+    unsafe { std::slice::from_raw_parts_mut(scratch.as_mut_ptr().cast(), count) }
 }
 
 /// The Hadamard transform of size 64. Applied twice, it multiplies by 64.
@@ -71,8 +68,8 @@ pub(crate) fn rotate<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> [
 }
 
 #[inline(always)]
-pub(crate) fn quantize<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> Group {
-    let rotated = rotate(isa, values, scales);
+pub(crate) fn quantize<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> Group<I::Steps> {
+    let mut rotated = rotate(isa, values, scales);
     let zero = isa.splat(0.0);
     // The floor keeps the division finite for a group of zeros.
     let mut peak = isa.splat(1e-30);
@@ -82,12 +79,8 @@ pub(crate) fn quantize<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) ->
     let peak = lanes::first(isa, lanes::greatest(isa, peak));
 
     let (steps_per_unit, rounder) = (isa.splat(127.0 / peak), isa.splat(ROUNDER));
-    let (mut values, mut sum) = ([[0; LANES]; GROUP_VECTORS], zero);
-    for vector in 0..GROUP_VECTORS {
-        let steps = isa.sub(isa.mul_add(rotated[vector], steps_per_unit, rounder), rounder);
-        values[vector] = isa.to_i8(steps);
-        sum = isa.add(sum, steps);
+    for vector in &mut rotated {
+        *vector = isa.sub(isa.mul_add(*vector, steps_per_unit, rounder), rounder);
     }
-    let unsigned_correction = (lanes::first(isa, lanes::total(isa, sum)) * -128.0) as i32;
-    Group { values: bytemuck::cast(values), scale: peak * (1.0 / 127.0), unsigned_correction }
+    Group { steps: isa.to_steps(rotated), scale: peak * (1.0 / 127.0) }
 }

@@ -3,13 +3,13 @@
 //! Segments begin at multiples of 128 and are merged in order. That fixes the order of every sum
 //! by position alone, and still lets threads share the context of a single query.
 
-use std::{array::from_fn, ops::Range};
+use std::{array::from_fn, iter::once, ops::Range};
 
 use crate::{
     isa::Isa,
     kv::{Halves, KvCache, PAGE_TOKENS},
     lanes::{self, Floats, LANES},
-    tile::accumulate,
+    tile::{Columns, products},
 };
 
 const SEGMENT_PAGES: usize = 8;
@@ -109,7 +109,8 @@ impl<'a> Segment<'a> {
         prefetch: bool,
     ) {
         if const { 4 * ROWS <= I::ACCUMULATORS } {
-            self.attend_in_tiles::<I, ROWS, 4>(isa, queries, states, prefetch);
+            // A wide tile reads each page front to back, where the hardware prefetches better alone.
+            self.attend_in_tiles::<I, ROWS, 4>(isa, queries, states, false);
         } else if const { 2 * ROWS <= I::ACCUMULATORS } {
             self.attend_in_tiles::<I, ROWS, 2>(isa, queries, states, prefetch);
         } else {
@@ -142,16 +143,15 @@ impl<'a> Segment<'a> {
 
         let blocks = state_len - VALUES;
         for first in (0..blocks).step_by(COLUMNS) {
-            let mut sums = [[isa.splat(0.0); COLUMNS]; ROWS];
-            for page in pages.clone() {
+            let stretches = pages.clone().map(|page| {
                 // Slots past the last query may hold anything, even NaN.
-                let tokens = PAGE_TOKENS.min(seen.end - page * PAGE_TOKENS);
-                let values = self.values[page];
-                let columns =
-                    from_fn(|column| &values[(first + column).min(blocks - 1) * PAGE_TOKENS..][..tokens]);
-                let ahead = prefetch.then(|| distance(values.as_ptr(), self.next_keys[page]));
-                accumulate(isa, &mut sums, from_fn(|row| &weights[row][page][..]), columns, ahead);
-            }
+                let (values, tokens) = (self.values[page], PAGE_TOKENS.min(seen.end - page * PAGE_TOKENS));
+                let block = |column| usize::min(first + column, blocks - 1);
+                let vectors = from_fn(|column| &values[block(column) * PAGE_TOKENS..][..tokens]);
+                Columns { vectors, ahead: prefetch.then(|| distance(values.as_ptr(), self.next_keys[page])) }
+            });
+            let rows = from_fn(|row| weights[row][pages.start..].as_flattened());
+            let sums = products::<I, _, ROWS, COLUMNS>(isa, rows, stretches);
             for row in 0..ROWS {
                 for column in 0..COLUMNS {
                     if first + column < blocks {
@@ -177,9 +177,8 @@ impl<'a> Segment<'a> {
     ) {
         let ahead = prefetch.then(|| distance(self.keys[0].as_ptr(), self.values[0].as_ptr()));
         for first in (pages.start / COLUMNS * COLUMNS..pages.end).step_by(COLUMNS) {
-            let mut sums = [[isa.splat(0.0); COLUMNS]; ROWS];
-            let keys = from_fn(|column| self.keys[first + column]);
-            accumulate(isa, &mut sums, from_fn(|row| queries[row].values), keys, ahead);
+            let keys = Columns { vectors: from_fn(|column| self.keys[first + column]), ahead };
+            let sums = products::<I, _, ROWS, COLUMNS>(isa, from_fn(|row| queries[row].values), once(keys));
             for row in 0..ROWS {
                 for column in 0..COLUMNS {
                     scores[row][first + column] =

@@ -3,7 +3,7 @@
 use half::f16;
 
 use crate::{
-    isa::Isa,
+    isa::{Isa, enabled},
     lanes::{Floats, LANES},
 };
 
@@ -47,35 +47,49 @@ impl Vector for [f16; LANES] {
     }
 }
 
-/// Adds `rows[r][k] * columns[c][k]` to `sums[r][c]`, for each `k` of the columns in order.
+/// Vectors that are multiplied by the same stretch of each row.
+pub(crate) struct Columns<'a, V, const COUNT: usize> {
+    /// One vector for each value of the stretch.
+    pub vectors: [&'a [V]; COUNT],
+    /// Prefetches this many bytes from each vector that is read.
+    pub ahead: Option<isize>,
+}
+
+/// Sums `rows[r][k] * columns[c][k]` over `k` in order, where the columns come in stretches.
 ///
-/// With `ahead`, it prefetches that many bytes from each vector that it reads.
+/// It is compiled apart from its caller, so that the sums get the registers.
 #[inline(always)]
-pub(crate) fn accumulate<I: Isa, V: Vector, const ROWS: usize, const COLUMNS: usize>(
+pub(crate) fn products<'a, I: Isa, V: Vector + 'a, const ROWS: usize, const COLUMNS: usize>(
     isa: I,
-    sums: &mut [[I::Lanes; COLUMNS]; ROWS],
     rows: [&[f32]; ROWS],
-    columns: [&[V]; COLUMNS],
-    ahead: Option<isize>,
-) {
-    let depth = columns[0].len();
-    assert!(rows.iter().all(|row| row.len() >= depth) && columns.iter().all(|column| column.len() == depth));
-    for step in 0..depth {
-        let mut vectors = [isa.splat(0.0); COLUMNS];
-        for column in 0..COLUMNS {
-            // SAFETY: every column has `depth` vectors, as asserted above.
-            let vector = unsafe { columns[column].get_unchecked(step) };
-            vectors[column] = vector.load(isa);
-            if let Some(bytes) = ahead {
-                isa.prefetch(std::ptr::from_ref(vector).cast::<u8>().wrapping_offset(bytes));
+    stretches: impl Iterator<Item = Columns<'a, V, COLUMNS>>,
+) -> [[I::Lanes; COLUMNS]; ROWS] {
+    enabled!(isa, {
+        let (mut sums, mut start) = ([[isa.splat(0.0); COLUMNS]; ROWS], 0);
+        let row_len = rows.iter().fold(usize::MAX, |shortest, row| shortest.min(row.len()));
+        for Columns { vectors: columns, ahead } in stretches {
+            let depth = columns[0].len();
+            assert!(start + depth <= row_len && columns.iter().all(|column| column.len() == depth));
+            for step in 0..depth {
+                let mut vectors = [isa.splat(0.0); COLUMNS];
+                for column in 0..COLUMNS {
+                    // SAFETY: every column has `depth` vectors, as asserted above.
+                    let vector = unsafe { columns[column].get_unchecked(step) };
+                    vectors[column] = vector.load(isa);
+                    if let Some(bytes) = ahead {
+                        isa.prefetch(std::ptr::from_ref(vector).cast::<u8>().wrapping_offset(bytes));
+                    }
+                }
+                for row in 0..ROWS {
+                    // SAFETY: every row has at least `start + depth` values, as asserted above.
+                    let factor = isa.splat(unsafe { *rows[row].get_unchecked(start + step) });
+                    for column in 0..COLUMNS {
+                        sums[row][column] = isa.mul_add(factor, vectors[column], sums[row][column]);
+                    }
+                }
             }
+            start += depth;
         }
-        for row in 0..ROWS {
-            // SAFETY: every row has at least `depth` values, as asserted above.
-            let factor = isa.splat(unsafe { *rows[row].get_unchecked(step) });
-            for column in 0..COLUMNS {
-                sums[row][column] = isa.mul_add(factor, vectors[column], sums[row][column]);
-            }
-        }
-    }
+        sums
+    })
 }

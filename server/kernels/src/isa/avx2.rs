@@ -8,7 +8,7 @@ use super::{Isa, binary_operations};
 use crate::{
     lanes::{Floats, LANES},
     matrix::{Block, Q4_LEVELS, QUADS},
-    quantize::Group,
+    quantize::{GROUP_VECTORS, Group},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +22,9 @@ impl Avx2 {
         detected.then_some(Self(()))
     }
 }
+
+/// For each quad, its even and its odd steps as a pair of 16-bit numbers, ready to broadcast.
+type Steps = [[i32; 2]; QUADS];
 
 macro_rules! simd {
     ($code:expr) => {
@@ -51,16 +54,54 @@ impl Avx2 {
         let nibbles = each_register!(_mm256_and_si256, shifted, mask);
         each_register!(_mm256_shuffle_epi8, levels, nibbles)
     }
+
+    /// Multiplies in 16 bits, with each weight in the high byte. On Zen 4 that is a fifth faster
+    /// than `vpmaddubsw`, whose sign handling competes for the multipliers.
+    #[inline(always)]
+    fn dot_halves<const ROWS: usize, const PLANES: usize, const HALVES: usize>(
+        self,
+        block: &Block<PLANES>,
+        rows: &[Group<Steps>; ROWS],
+        first_half: usize,
+        floats: &mut [[[__m256; 2]; 2]; ROWS],
+    ) {
+        let high_bytes = [simd!(_mm256_set1_epi16(-256)); 2];
+        let mut sums = [[[simd!(_mm256_setzero_si256()); 2]; HALVES]; ROWS];
+        for quad in 0..QUADS {
+            for half in 0..HALVES {
+                let bytes = self.weights(&block.codes[quad], first_half + half);
+                let even = each_register!(_mm256_slli_epi16::<8>, bytes);
+                let odd = each_register!(_mm256_and_si256, bytes, high_bytes);
+                for (parity, weights) in [even, odd].into_iter().enumerate() {
+                    for row in 0..ROWS {
+                        let inputs = [simd!(_mm256_set1_epi32(rows[row].steps[quad][parity])); 2];
+                        let (sum, pairs) =
+                            (sums[row][half], each_register!(_mm256_madd_epi16, weights, inputs));
+                        sums[row][half] = each_register!(_mm256_add_epi32, sum, pairs);
+                    }
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for half in 0..HALVES {
+                let scaled = sums[row][half];
+                let exact = each_register!(_mm256_srai_epi32::<8>, scaled);
+                floats[row][first_half + half] = each_register!(_mm256_cvtepi32_ps, exact);
+            }
+        }
+    }
 }
 
 impl Isa for Avx2 {
     type Lanes = [__m256; 2];
+    type Steps = Steps;
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
+        #[inline(never)]
         #[target_feature(enable = "avx2,fma,f16c")]
         fn enabled<T>(work: impl FnOnce() -> T) -> T {
             work()
@@ -96,17 +137,6 @@ impl Isa for Avx2 {
         simd!(transmute::<[__m128i; 2], [f16; LANES]>(halves))
     }
 
-    #[inline(always)]
-    fn to_i8(self, a: Self::Lanes) -> [i8; LANES] {
-        let [low, high] = each_register!(_mm256_cvtps_epi32, a);
-        simd!({
-            // Packing works within 128-bit halves; the permutation restores the order.
-            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low, high));
-            let bytes = _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words));
-            transmute::<__m128i, [i8; LANES]>(bytes)
-        })
-    }
-
     binary_operations!(each_register; add => _mm256_add_ps, sub => _mm256_sub_ps, mul => _mm256_mul_ps);
     binary_operations!(each_register; div => _mm256_div_ps, max => _mm256_max_ps, min => _mm256_min_ps);
 
@@ -132,33 +162,32 @@ impl Isa for Avx2 {
         }
     }
 
-    /// `vpmaddubsw` wants one side unsigned and saturates at 16 bits. With the weight's sign moved
-    /// to the input, a pair of products is at most 2 × 128 × 127, which fits.
+    #[inline(always)]
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
+        let mut steps = [[[0; 2]; 4]; GROUP_VECTORS];
+        for (steps, vector) in steps.iter_mut().zip(group) {
+            let integers = each_register!(_mm256_cvtps_epi32, vector);
+            let [low, high] = each_register!(_mm256_shuffle_epi32::<0b11_01_10_00>, integers);
+            // Packing works within 128-bit halves; the permutation restores the order of the quads.
+            let words = simd!(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low, high)));
+            *steps = simd!(transmute::<__m256i, [[i32; 2]; 4]>(words));
+        }
+        bytemuck::cast(steps)
+    }
+
     #[inline(always)]
     fn dot<const ROWS: usize, const PLANES: usize>(
         self,
         block: &Block<PLANES>,
-        rows: &[Group; ROWS],
+        rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS] {
-        let ones = [simd!(_mm256_set1_epi16(1)); 2];
         let mut floats = [[self.splat(0.0); 2]; ROWS];
-        for half in 0..2 {
-            let mut sums = [[simd!(_mm256_setzero_si256()); 2]; ROWS];
-            for quad in 0..QUADS {
-                let weights = self.weights(&block.codes[quad], half);
-                let magnitudes = each_register!(_mm256_abs_epi8, weights);
-                for row in 0..ROWS {
-                    let inputs = [simd!(_mm256_set1_epi32(rows[row].quad(quad))); 2];
-                    let signed = each_register!(_mm256_sign_epi8, inputs, weights);
-                    let pairs = each_register!(_mm256_maddubs_epi16, magnitudes, signed);
-                    let (sum, quads) = (sums[row], each_register!(_mm256_madd_epi16, pairs, ones));
-                    sums[row] = each_register!(_mm256_add_epi32, sum, quads);
-                }
-            }
-            for row in 0..ROWS {
-                let sum = sums[row];
-                floats[row][half] = each_register!(_mm256_cvtepi32_ps, sum);
-            }
+        // Few rows wait on memory, which is fastest read in order. More rows need the registers.
+        if const { ROWS <= 2 } {
+            self.dot_halves::<ROWS, PLANES, 2>(block, rows, 0, &mut floats);
+        } else {
+            self.dot_halves::<ROWS, PLANES, 1>(block, rows, 0, &mut floats);
+            self.dot_halves::<ROWS, PLANES, 1>(block, rows, 1, &mut floats);
         }
         floats
     }

@@ -2,13 +2,14 @@
 
 use std::{arch::x86_64::*, mem::transmute};
 
+use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::{Isa, binary_operations};
 use crate::{
     lanes::{Floats, LANES},
     matrix::{Block, Q4_LEVELS, QUADS},
-    quantize::Group,
+    quantize::{GROUP_VECTORS, Group},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,15 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512vnni");
         detected.then_some(Self(()))
     }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Steps {
+    /// Four bytes to a word, ready to broadcast.
+    quads: [i32; QUADS],
+    /// Undoes the 128 that is added to each weight.
+    correction: i32,
 }
 
 macro_rules! simd {
@@ -58,12 +68,14 @@ impl Avx512 {
 
 impl Isa for Avx512 {
     type Lanes = __m512;
+    type Steps = Steps;
 
     const ACCUMULATORS: usize = 24;
     const DOT_ROWS: usize = 6;
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
+        #[inline(never)]
         #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
         fn enabled<T>(work: impl FnOnce() -> T) -> T {
             work()
@@ -97,11 +109,6 @@ impl Isa for Avx512 {
         simd!(transmute::<__m256i, [f16; LANES]>(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)))
     }
 
-    #[inline(always)]
-    fn to_i8(self, a: __m512) -> [i8; LANES] {
-        simd!(transmute::<__m128i, [i8; LANES]>(_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(a))))
-    }
-
     binary_operations!(call; add => _mm512_add_ps, sub => _mm512_sub_ps, mul => _mm512_mul_ps);
     binary_operations!(call; div => _mm512_div_ps, max => _mm512_max_ps, min => _mm512_min_ps);
 
@@ -126,20 +133,31 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    fn to_steps(self, group: [__m512; GROUP_VECTORS]) -> Steps {
+        let (mut quads, mut sum) = ([[0; 4]; GROUP_VECTORS], simd!(_mm512_setzero_si512()));
+        for vector in 0..GROUP_VECTORS {
+            let integers = simd!(_mm512_cvtps_epi32(group[vector]));
+            quads[vector] = simd!(transmute::<__m128i, [i32; 4]>(_mm512_cvtepi32_epi8(integers)));
+            sum = call!(_mm512_add_epi32, sum, integers);
+        }
+        Steps { quads: bytemuck::cast(quads), correction: -128 * call!(_mm512_reduce_add_epi32, sum) }
+    }
+
+    #[inline(always)]
     fn dot<const ROWS: usize, const PLANES: usize>(
         self,
         block: &Block<PLANES>,
-        rows: &[Group; ROWS],
+        rows: &[Group<Self::Steps>; ROWS],
     ) -> [[__m512; 2]; ROWS] {
         let mut sums = [[simd!(_mm512_setzero_si512()); 2]; ROWS];
         for row in 0..ROWS {
-            sums[row] = [simd!(_mm512_set1_epi32(rows[row].unsigned_correction)); 2];
+            sums[row] = [simd!(_mm512_set1_epi32(rows[row].steps.correction)); 2];
         }
         for quad in 0..QUADS {
             let codes = &block.codes[quad];
             let weights = [self.unsigned_weights(codes, 0), self.unsigned_weights(codes, 1)];
             for row in 0..ROWS {
-                let inputs = simd!(_mm512_set1_epi32(rows[row].quad(quad)));
+                let inputs = simd!(_mm512_set1_epi32(rows[row].steps.quads[quad]));
                 for half in 0..2 {
                     sums[row][half] = simd!(_mm512_dpbusd_epi32(sums[row][half], weights[half], inputs));
                 }

@@ -8,12 +8,13 @@ mod avx512;
 mod neon;
 mod scalar;
 
+use bytemuck::Pod;
 use half::f16;
 
 use crate::{
     lanes::{Floats, LANES},
     matrix::Block,
-    quantize::Group,
+    quantize::{GROUP_VECTORS, Group},
 };
 
 /// A value of an implementing type proves that the CPU has the instructions.
@@ -23,6 +24,8 @@ use crate::{
 pub(crate) trait Isa: Copy + Send + Sync {
     /// Sixteen `f32`, in as many registers as that takes.
     type Lanes: Copy;
+    /// A group of 64 rounded activations, in the form that [`Isa::dot`] reads best.
+    type Steps: Pod + Send + Sync;
 
     /// How many `Lanes` a float tile can keep in registers.
     const ACCUMULATORS: usize;
@@ -37,8 +40,6 @@ pub(crate) trait Isa: Copy + Send + Sync {
     fn load_f16(self, values: &[f16; LANES]) -> Self::Lanes;
     fn to_f32(self, a: Self::Lanes) -> Floats;
     fn to_f16(self, a: Self::Lanes) -> [f16; LANES];
-    /// The lanes must hold whole numbers that fit.
-    fn to_i8(self, a: Self::Lanes) -> [i8; LANES];
 
     fn add(self, a: Self::Lanes, b: Self::Lanes) -> Self::Lanes;
     fn sub(self, a: Self::Lanes, b: Self::Lanes) -> Self::Lanes;
@@ -55,11 +56,14 @@ pub(crate) trait Isa: Copy + Send + Sync {
     /// Swaps lane `i` with lane `i ^ DISTANCE`, for a distance of 1, 2, 4 or 8.
     fn exchange<const DISTANCE: usize>(self, a: Self::Lanes) -> Self::Lanes;
 
+    /// The lanes must hold whole numbers from -127 to 127.
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps;
+
     /// The exact integer products of each row with the block's 32 outputs, before any scale.
     fn dot<const ROWS: usize, const PLANES: usize>(
         self,
         block: &Block<PLANES>,
-        rows: &[Group; ROWS],
+        rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS];
 
     /// Starts to load a cache line. The address need not be valid.

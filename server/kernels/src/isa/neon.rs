@@ -11,7 +11,7 @@ use super::{Isa, binary_operations};
 use crate::{
     lanes::{Floats, LANES},
     matrix::{Block, Q4_LEVELS, QUADS},
-    quantize::Group,
+    quantize::{GROUP_VECTORS, Group},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -91,12 +91,14 @@ impl Neon {
 
 impl Isa for Neon {
     type Lanes = [float32x4_t; 4];
+    type Steps = [[i8; LANES]; GROUP_VECTORS];
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
+        #[inline(never)]
         #[target_feature(enable = "dotprod")]
         fn enabled<T>(work: impl FnOnce() -> T) -> T {
             work()
@@ -132,16 +134,6 @@ impl Isa for Neon {
         simd!(transmute::<[float16x4_t; 4], [f16; LANES]>(quarters))
     }
 
-    #[inline(always)]
-    fn to_i8(self, a: Self::Lanes) -> [i8; LANES] {
-        let integers = each_register!(vcvtq_s32_f32, a);
-        let words = each_register!(vmovn_s32, integers);
-        simd!({
-            let (low, high) = (vcombine_s16(words[0], words[1]), vcombine_s16(words[2], words[3]));
-            transmute::<int8x16_t, [i8; LANES]>(vmovn_high_s16(vmovn_s16(low), high))
-        })
-    }
-
     binary_operations!(each_register; add => vaddq_f32, sub => vsubq_f32, mul => vmulq_f32);
     binary_operations!(each_register; div => vdivq_f32, max => vmaxq_f32, min => vminq_f32);
 
@@ -167,12 +159,26 @@ impl Isa for Neon {
         }
     }
 
+    #[inline(always)]
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
+        let mut steps = [[0; LANES]; GROUP_VECTORS];
+        for (steps, vector) in steps.iter_mut().zip(group) {
+            let integers = each_register!(vcvtq_s32_f32, vector);
+            let words = each_register!(vmovn_s32, integers);
+            *steps = simd!({
+                let (low, high) = (vcombine_s16(words[0], words[1]), vcombine_s16(words[2], words[3]));
+                transmute::<int8x16_t, [i8; LANES]>(vmovn_high_s16(vmovn_s16(low), high))
+            });
+        }
+        steps
+    }
+
     /// One load serves four quads of a row, through the by-element form of `sdot`.
     #[inline(always)]
     fn dot<const ROWS: usize, const PLANES: usize>(
         self,
         block: &Block<PLANES>,
-        rows: &[Group; ROWS],
+        rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS] {
         let mut floats = [[self.splat(0.0); 2]; ROWS];
         for half in 0..2 {
@@ -180,8 +186,7 @@ impl Isa for Neon {
             for step in 0..QUADS / 4 {
                 let mut inputs = [simd!(vdupq_n_s8(0)); ROWS];
                 for row in 0..ROWS {
-                    inputs[row] =
-                        simd!(transmute::<[i8; 16], int8x16_t>(rows[row].values.as_chunks().0[step]));
+                    inputs[row] = simd!(transmute::<[i8; 16], int8x16_t>(rows[row].steps[step]));
                 }
                 let quads = &block.codes[4 * step..][..4];
                 self.add_quad::<0, ROWS>(&mut sums, self.weights(&quads[0], half), &inputs);

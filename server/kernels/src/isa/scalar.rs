@@ -8,7 +8,7 @@ use super::{Isa, binary_operations};
 use crate::{
     lanes::{Floats, LANES},
     matrix::Block,
-    quantize::Group,
+    quantize::{GROUP_VECTORS, Group},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,7 @@ fn lesser(a: f32, b: f32) -> f32 {
 
 impl Isa for Scalar {
     type Lanes = Floats;
+    type Steps = [[i8; LANES]; GROUP_VECTORS];
 
     const ACCUMULATORS: usize = 1;
     const DOT_ROWS: usize = 4;
@@ -56,10 +57,6 @@ impl Isa for Scalar {
         a.map(f16::from_f32)
     }
 
-    fn to_i8(self, a: Floats) -> [i8; LANES] {
-        a.map(|value| value as i8)
-    }
-
     binary_operations!(each_lane; add => std::ops::Add::add, sub => std::ops::Sub::sub);
     binary_operations!(each_lane; mul => std::ops::Mul::mul, div => std::ops::Div::div);
     binary_operations!(each_lane; max => greater, min => lesser);
@@ -76,16 +73,21 @@ impl Isa for Scalar {
         from_fn(|lane| a[lane ^ DISTANCE])
     }
 
+    fn to_steps(self, group: [Floats; GROUP_VECTORS]) -> Self::Steps {
+        group.map(|vector| vector.map(|value| value as i8))
+    }
+
     fn dot<const ROWS: usize, const PLANES: usize>(
         self,
         block: &Block<PLANES>,
-        rows: &[Group; ROWS],
+        rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Floats; 2]; ROWS] {
         let mut sums = [[[0.0; LANES]; 2]; ROWS];
         for output in 0..2 * LANES {
             let weights = block.weights(output);
             for (row, sums) in rows.iter().zip(&mut sums) {
-                let products = weights.iter().zip(row.values).map(|(&w, x)| i32::from(w) * i32::from(x));
+                let products =
+                    weights.iter().zip(row.steps.as_flattened()).map(|(&w, &x)| i32::from(w) * i32::from(x));
                 sums[output / LANES][output % LANES] = products.sum::<i32>() as f32;
             }
         }

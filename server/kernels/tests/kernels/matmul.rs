@@ -16,7 +16,7 @@ impl Packed {
         let shape = MatrixShape { outputs: weights.len() / inputs, inputs, format, bias: bias.is_some() };
         let mut energy = ColumnEnergy::new(inputs);
         energy.add(weights);
-        let packer = MatrixPacker::new(shape, &energy, None);
+        let packer = MatrixPacker::balanced(shape, &energy, None);
         let bias = bias.map(|bias| packer.bias(bias)).unwrap_or_default();
         let bytes = [packer.head(), packer.panels(cpu, weights), bias].concat();
         Self { shape, words: bytemuck::pod_collect_to_vec(&bytes) }

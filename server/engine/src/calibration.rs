@@ -1,0 +1,58 @@
+//! Measures how large each matrix's inputs are, so that packing can round where it matters least.
+//!
+//! A model's outsized channels are much the same for any text. So the probe is a fixed run of
+//! random tokens, which needs no data set or tokenizer and favours no language.
+
+use std::collections::HashMap;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS, Span};
+
+use crate::{
+    Model, PackError,
+    decoder::{Batch, Decoder},
+    layout::Projection,
+};
+
+const PROBE_TOKENS: usize = 128;
+
+/// The mean magnitude of each input, for each projection.
+#[derive(Default)]
+pub(crate) struct InputSizes(HashMap<usize, Vec<f32>>);
+
+impl InputSizes {
+    pub fn measure(model: &Model, cpu: Cpu) -> Result<Self, PackError> {
+        let (config, mut random) = (model.config(), ChaCha8Rng::seed_from_u64(0));
+        // Vocabularies begin with their commonest tokens, which the cube favours.
+        let mut token = || {
+            let fraction: f64 = random.random();
+            (fraction * fraction * fraction * config.vocab_size as f64) as u32
+        };
+        let pages: Vec<u32> = (0..(PROBE_TOKENS / PAGE_TOKENS) as u32).collect();
+        let mut batch = Batch::default();
+        batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, (0..PROBE_TOKENS).map(|_| token()), 0);
+
+        let mut decoder = Decoder::new(cpu, KvCache::new(config.kv_shape(), pages.len())?);
+        decoder.projector.probe = Some(Self::default());
+        decoder.forward(model, &batch)?;
+        let mut sizes = decoder.projector.probe.take().unwrap_or_default();
+        sizes.record(&model.layout.head, decoder.outputs(model, 0..PROBE_TOKENS));
+        Ok(sizes)
+    }
+
+    pub fn record(&mut self, projection: &Projection, rows: &[f32]) {
+        let mut sizes = vec![0.0; projection.shape.inputs];
+        // Models park huge values on a text's first token, which say nothing of the others.
+        for row in rows.chunks(sizes.len()).skip(1) {
+            sizes.iter_mut().zip(row).for_each(|(size, value)| *size += value.abs() / PROBE_TOKENS as f32);
+        }
+        self.0.insert(projection.bytes.start, sizes);
+    }
+
+    /// `None` for an embedding that is only looked up, or if the probe overflowed.
+    pub fn of(&self, projection: &Projection) -> Option<&[f32]> {
+        let sizes = self.0.get(&projection.bytes.start)?;
+        sizes.iter().all(|size| size.is_finite()).then_some(sizes)
+    }
+}
