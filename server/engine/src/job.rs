@@ -18,6 +18,9 @@ const MAX_FORCED_TOKENS: usize = 31;
 
 pub(crate) struct Job {
     events: UnboundedSender<Event>,
+    /// Tokens that wait for their burst to fill.
+    held: Vec<Event>,
+    burst: usize,
     prompt_len: usize,
     max_tokens: usize,
     min_tokens: usize,
@@ -44,6 +47,8 @@ impl Job {
         let prompt_len = request.prompt.len();
         let job = Self {
             events,
+            held: Vec::new(),
+            burst: request.burst,
             prompt_len,
             max_tokens: request.max_tokens,
             min_tokens: request.min_tokens,
@@ -84,6 +89,7 @@ impl Job {
     }
 
     pub fn send_last_event(mut self) {
+        self.send_held();
         let (accepted_prediction_tokens, rejected_prediction_tokens) = self.drafter.prediction_usage();
         match self.outcome.take() {
             Some(Ok(reason)) => {
@@ -101,6 +107,10 @@ impl Job {
     fn send(&self, event: Event) {
         // A reader that has left is noticed before the next step.
         let _ = self.events.send(event);
+    }
+
+    fn send_held(&mut self) {
+        std::mem::take(&mut self.held).into_iter().for_each(|token| self.send(token));
     }
 
     /// The tokens that the grammar forces, or else up to `max_guesses` guessed ones.
@@ -202,7 +212,10 @@ impl Job {
         self.sampler.record(id);
         self.drafter.record(id);
         let scores = self.top_logprobs.map(|top| score(set, &self.raw_logits, id, top, &self.candidates));
-        self.send(Event::Token { id, scores });
+        self.held.push(Event::Token { id, scores });
+        if generated == 0 || self.held.len() >= self.burst {
+            self.send_held();
+        }
 
         let mut stopped = self.stop_tokens.contains(&id);
         if let Some(grammar) = self.grammar.as_mut().filter(|_| !stopped) {

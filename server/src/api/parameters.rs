@@ -152,9 +152,10 @@ impl Parameters {
             top_logprobs: None,
             cache_salt: self.cache_salt,
             prediction: None,
+            streams: self.stream == Some(true),
             names,
         };
-        let stream = self.stream.unwrap_or(false).then(|| self.stream_options.unwrap_or_default());
+        let stream = options.streams.then(|| self.stream_options.unwrap_or_default());
         Ok(Validated { model: self.model, stream, format, options })
     }
 

@@ -11,6 +11,9 @@ use crate::limits;
 use crate::loader::LoadedModel;
 use crate::prompt::{Chat, Format, PromptError, Prompter, ReplyParser};
 
+/// Tokens for each wake-up when nothing waits on them. A wake-up took 85 µs on a two-core cloud machine.
+const UNWATCHED_BURST: usize = 32;
+
 pub struct GenerationRequest {
     pub input: Input,
     pub options: Options,
@@ -49,6 +52,8 @@ pub struct Options {
     pub top_logprobs: Option<usize>,
     pub cache_salt: Option<String>,
     pub prediction: Option<String>,
+    /// Whether the client reads each token as it comes.
+    pub streams: bool,
     pub names: ParamNames,
 }
 
@@ -189,6 +194,7 @@ impl Options {
             cache_salt: self.cache_salt.clone(),
             prediction: self.prediction.as_deref().and_then(predicted).unwrap_or_default(),
             deadline: Some(deadline),
+            burst: if self.streams || !self.stop.is_empty() { 1 } else { UNWATCHED_BURST },
             ..Request::default()
         })
     }
