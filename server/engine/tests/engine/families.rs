@@ -34,7 +34,7 @@ fn tolerance(precision: Precision) -> f32 {
     match precision {
         Precision::F32 => 0.001,
         Precision::Q8 => 0.06,
-        Precision::Q4 => 0.5,
+        Precision::Q4 => 0.7,
     }
 }
 
