@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from target import serving
+from subject import serving
 
 # A request can fit the document and still be refused, for its length or for options that clash. One that
 # does not fit can be served, since null means absent and unknown fields are ignored.
@@ -16,14 +16,16 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 def main() -> int:
     hooks = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py").resolve())}
     flags = ("--max-model-len", "512", "--default-max-tokens", "4", "--request-timeout", "0.5")
-    with serving(*flags) as target, tempfile.TemporaryDirectory() as scratch:
-        document = f"http://127.0.0.1:{target.port}/openapi.json"
+    with serving(*flags) as server, tempfile.TemporaryDirectory() as scratch:
+        document = f"http://127.0.0.1:{server.port}/openapi.json"
         options = ["--checks", CHECKS, "--suppress-health-check", "all", "--seed", "1", *sys.argv[1:]]
         command = ["schemathesis", "run", document, *options]
         status = subprocess.run(command, cwd=scratch, env=os.environ | hooks, check=False).returncode
         # A stream that fails has already sent its 200.
-        served, failed = target.metric('outcome="ok"'), target.metric('outcome="failed"')
-        print(f"{target.metric('tealight_requests_total'):.0f} requests: {served:.0f} served, {failed:.0f} failed")
+        served, failed = server.metric('outcome="ok"'), server.metric('outcome="failed"')
+        print(
+            f"{server.metric('tealight_requests_total'):.0f} requests: {served:.0f} served, {failed:.0f} failed"
+        )
         return status
 
 

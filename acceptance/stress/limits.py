@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Json
-from target import CHAT, Target, ask, serving
+from subject import CHAT, Server, ask, serving
 
 MB = 1_000_000
 ROUNDS = 5
@@ -34,14 +34,16 @@ def cases() -> dict[str, Json]:
 class Stream(threading.Thread):
     """Notes when each event of an endless answer arrives."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, server: Server) -> None:
         super().__init__(daemon=True)
-        self.target = target
+        self.server = server
         self.arrivals: list[float] = []
         self.done = False
 
     def run(self) -> None:
-        with self.target.send(CHAT, ask("Tell a story.", stream=True, ignore_eos=True, logprobs=True, max_tokens=8000)) as connection:
+        with self.server.send(
+            CHAT, ask("Tell a story.", stream=True, ignore_eos=True, logprobs=True, max_tokens=8000)
+        ) as connection:
             for line in connection.getresponse():
                 if self.done:
                     return
@@ -53,9 +55,9 @@ class Stream(threading.Thread):
         return max(later - earlier for earlier, later in itertools.pairwise(times)) * 1000
 
 
-def refusal_ms(target: Target, body: bytes) -> float:
+def refusal_ms(server: Server, body: bytes) -> float:
     started = time.perf_counter()
-    status, reply = target.fetch(CHAT, body)
+    status, reply = server.fetch(CHAT, body)
     if not 400 <= status < 500:
         raise RuntimeError(f"not refused: {status} {reply[:200]!r}")
     return (time.perf_counter() - started) * 1000
@@ -63,8 +65,8 @@ def refusal_ms(target: Target, body: bytes) -> float:
 
 def main() -> int:
     bodies = {name: json.dumps(body).encode() for name, body in cases().items()}
-    with serving() as target:
-        stream = Stream(target)
+    with serving() as server:
+        stream = Stream(server)
         stream.start()
         time.sleep(0.5)
         since = time.perf_counter()
@@ -74,15 +76,15 @@ def main() -> int:
         medians = {}
         for name, body in bodies.items():
             since = time.perf_counter()
-            medians[name] = statistics.median(refusal_ms(target, body) for _ in range(ROUNDS))
+            medians[name] = statistics.median(refusal_ms(server, body) for _ in range(ROUNDS))
             print(f"| {name} | {medians[name]:.0f} | {stream.longest_gap_ms(since):.0f} |")
         stream.done = True
         stream.join()
 
-        before = target.memory_mb()
+        before = server.memory_mb()
         with ThreadPoolExecutor(FLOOD_CLIENTS) as pool:
-            list(pool.map(lambda body: refusal_ms(target, body), [*bodies.values()] * FLOOD_CLIENTS))
-        growth = target.memory_mb("VmHWM") - before
+            list(pool.map(lambda body: refusal_ms(server, body), [*bodies.values()] * FLOOD_CLIENTS))
+        growth = server.memory_mb("VmHWM") - before
         print(f"{FLOOD_CLIENTS} clients sending all of these raised peak memory by {growth:.0f} MB")
     return 0 if medians["5 MB prompt of words"] < 100 else 1
 

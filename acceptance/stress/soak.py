@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Json
-from target import CHAT, Target, ask, serving
+from subject import CHAT, Server, ask, serving
 
 WORDS = ["river", "stone", "café", "🦀", "seven", "<|im_end|>", "\n", "north", "bread", "42"]
 LEAVING_SHARE = 0.2
@@ -51,13 +51,13 @@ MIX: list[tuple[int, str, Callable[[random.Random], Json], int]] = [
 ]
 
 
-def one_request(target: Target, seed: int) -> str:
+def one_request(server: Server, seed: int) -> str:
     """How the request ended. A word in capitals is a fault."""
     rng = random.Random(seed)
     _, path, body, wanted = rng.choices(MIX, weights=[entry[0] for entry in MIX])[0]
     leaves, streams = rng.random() < LEAVING_SHARE, path != "/tokenize" and rng.random() < 0.5
     options = {"stream": streams, "max_tokens": 200 if leaves else rng.randint(1, 6), "seed": seed}
-    with target.send(path, body(rng) | options) as connection:
+    with server.send(path, body(rng) | options) as connection:
         if leaves:
             time.sleep(rng.random() * 0.15)
             return "left"
@@ -66,7 +66,11 @@ def one_request(target: Target, seed: int) -> str:
     if response.status not in (wanted, 429):
         return f"STATUS {response.status} from {path} with seed {seed}: {reply[:200]!r}"
     endings = (b"data: [DONE]", b"event: response.completed", b"event: response.incomplete")
-    if response.status == 200 and streams and (b'{"error"' in reply or not any(end in reply for end in endings)):
+    if (
+        response.status == 200
+        and streams
+        and (b'{"error"' in reply or not any(end in reply for end in endings))
+    ):
         return f"BROKEN stream from {path} with seed {seed}"
     return str(response.status)
 
@@ -79,16 +83,21 @@ def main() -> int:
 
     endings: Counter[str] = Counter()
     memory = []
-    with serving("--kv-cache-mb", "16", "--max-queue", "16") as target, ThreadPoolExecutor(args.clients) as pool:
-        for ending in pool.map(lambda seed: one_request(target, seed), range(args.requests)):
+    with (
+        serving("--kv-cache-mb", "16", "--max-queue", "16") as server,
+        ThreadPoolExecutor(args.clients) as pool,
+    ):
+        for ending in pool.map(lambda seed: one_request(server, seed), range(args.requests)):
             endings[ending] += 1
-            memory.append(target.memory_mb())
+            memory.append(server.memory_mb())
         time.sleep(2)
-        left_over = target.metric("tealight_sequences_") + target.metric("tealight_kv_pages_used")
-        failed = target.metric('outcome="failed"')
+        left_over = server.metric("tealight_sequences_") + server.metric("tealight_kv_pages_used")
+        failed = server.metric('outcome="failed"')
 
     size = max(len(memory) // 4, 1)
-    quarters = [statistics.median(memory[start : start + size] or memory) for start in range(0, 4 * size, size)]
+    quarters = [
+        statistics.median(memory[start : start + size] or memory) for start in range(0, 4 * size, size)
+    ]
     print("endings:", dict(endings))
     print("resident MB by quarter:", ", ".join(f"{mb:.1f}" for mb in quarters), f"(peak {max(memory):.1f})")
     print(f"failed by the server's count: {failed:.0f}; sequences and pages left over: {left_over:.0f}")

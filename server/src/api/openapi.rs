@@ -1,8 +1,9 @@
 //! GET /openapi.json, generated from the wire types.
 
 use axum::Json;
+use utoipa::openapi::schema::AnyOf;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{AllOfBuilder, Content, Ref, ResponseBuilder};
+use utoipa::openapi::{AllOfBuilder, Content, OneOf, Ref, RefOr, ResponseBuilder, Schema};
 use utoipa::{Modify, OpenApi};
 
 use super::parameters::Parameters;
@@ -48,6 +49,13 @@ impl Modify for SharedParts {
             if let Some(own) = components.schemas.remove(name) {
                 let both = AllOfBuilder::new().item(own).item(Ref::from_schema_name("Parameters"));
                 components.schemas.insert(name.into(), both.into());
+            }
+        }
+        // The forms of an untagged enum may overlap, and the first that fits is taken.
+        for schema in components.schemas.values_mut() {
+            if let RefOr::T(Schema::OneOf(OneOf { items, description, .. })) = schema {
+                let (items, description) = (std::mem::take(items), description.take());
+                *schema = Schema::AnyOf(AnyOf { items, description, ..AnyOf::default() }).into();
             }
         }
         let envelope = Content::new(Some(Ref::from_schema_name("ErrorEnvelope")));

@@ -19,7 +19,7 @@ def ask(text: str, **options: object) -> Json:
 
 
 @dataclass
-class Target:
+class Server:
     port: int
     pid: int
 
@@ -47,17 +47,17 @@ class Target:
 
 
 @contextlib.contextmanager
-def serving(*flags: str) -> Iterator[Target]:
+def serving(*flags: str) -> Iterator[Server]:
     """The default model, loaded, on a free loopback port."""
     port = free_port()
     command = [os.environ["TEALIGHT_BIN"], "--port", str(port), "--log-level", "warn", *flags]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         with running(command, {}, log, port) as pid:
-            target = Target(port, pid)
-            status, reply = target.fetch("/tokenize", {"prompt": "Hi"})
+            server = Server(port, pid)
+            status, reply = server.fetch("/tokenize", {"prompt": "Hi"})
             if status != 200:
                 raise RuntimeError(f"the model did not load: {reply!r}")
-            yield target
+            yield server
             if "panicked" in log.read_text():
                 raise RuntimeError("the server panicked")
