@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{ArgPredicate, RangedU64ValueParser};
 use clap::{Args, ValueEnum};
 use reqwest::header::{HeaderName, HeaderValue};
 use serde::{Serialize, Serializer};
@@ -90,11 +90,12 @@ pub struct Sampling {
 
 #[derive(Args, Clone, Debug, Serialize)]
 pub struct Data {
-    /// Where prompts come from
+    /// Where prompts come from; a --dataset-path alone means sharegpt
     #[arg(long, value_name = "NAME", default_value = "random")]
+    #[arg(default_value_if("dataset_path", ArgPredicate::IsPresent, "sharegpt"))]
     pub dataset_name: DatasetName,
     /// The file of a sharegpt, sonnet or custom data set
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, alias = "dataset", value_name = "FILE")]
     pub dataset_path: Option<PathBuf>,
     /// Requests in a run
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = count(1))]

@@ -192,9 +192,6 @@ fn throughput(flags: &mut Flags, client: &mut Flags) -> Kind {
     if let Some(path) = flags.take("dataset") {
         client.set_default("dataset_path", path);
     }
-    if client.get("dataset_path").is_some() {
-        client.set_default("dataset_name", "sharegpt");
-    }
     Kind::Throughput
 }
 
