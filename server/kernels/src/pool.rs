@@ -165,7 +165,7 @@ impl Pool {
         if shared.panicked.load(Relaxed) {
             shared.panicked.store(false, Relaxed);
             let payload = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-            payload.into_iter().for_each(|payload| panic::resume_unwind(payload));
+            panic::resume_unwind(payload.expect("the flag is set after the payload"));
         }
     }
 
