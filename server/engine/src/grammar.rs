@@ -11,6 +11,9 @@ use llguidance::{CancellationHandle, Matcher, toktrie::SimpleVob};
 
 use crate::request::GenerationError;
 
+/// Each token of a forced run costs as much as the rest of the run, which other streams wait for.
+const MAX_FORCED_RUN: usize = 16_384;
+
 /// Cloning copies the position, so one compiled grammar serves many requests.
 pub struct Grammar(Matcher);
 
@@ -27,6 +30,7 @@ impl Grammar {
 
     /// Fails if no token can come next, or if finding out costs too much.
     pub fn check(&mut self) -> Result<(), GenerationError> {
+        self.forced_tokens();
         self.allowed().map(drop)
     }
 
@@ -48,7 +52,12 @@ impl Grammar {
 
     /// The tokens that must come next, whatever the model prefers.
     pub(crate) fn forced_tokens(&mut self) -> Vec<u32> {
-        watched(&mut self.0, Matcher::compute_ff_tokens)
+        let tokens = watched(&mut self.0, Matcher::compute_ff_tokens);
+        if tokens.len() <= MAX_FORCED_RUN {
+            return tokens;
+        }
+        self.0.cancellation_handle().inspect(CancellationHandle::cancel);
+        Vec::new()
     }
 
     /// Whether the answer is complete and nothing may follow. A failure is left for the next mask to report.
@@ -61,7 +70,7 @@ impl Grammar {
     }
 
     fn failure(&self, error: impl ToString) -> GenerationError {
-        let too_slow = self.0.is_cancelled().then(|| "one step of it takes too long".to_owned());
+        let too_slow = self.0.is_cancelled().then(|| "it forces too much text, or is too slow".to_owned());
         GenerationError::Grammar(too_slow.unwrap_or_else(|| error.to_string()))
     }
 }

@@ -179,7 +179,7 @@ pub fn with_tools(
             allowed.mode.into()
         }
     };
-    Ok(Chat { tools, tool_choice, single_tool_call: parallel == Some(false), ..Chat::default() })
+    Ok(Chat { tools, tool_choice, parallel_tool_calls: parallel, ..Chat::default() })
 }
 
 /// An effort of `none` turns a thinking model's thinking off, and any other turns it on.

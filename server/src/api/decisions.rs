@@ -12,9 +12,10 @@ use super::extract::{Json, missing_field};
 use super::responses::{ResponseInput, ResponseUsage};
 use crate::app::App;
 use crate::context::RequestContext;
+use crate::decision::{self, Label, Options};
 use crate::error::ApiError;
 use crate::generation::Timings;
-use crate::{decision, limits};
+use crate::limits;
 
 const MAX_QUESTIONS: usize = 400;
 const MAX_OPTIONS: usize = 255;
@@ -170,23 +171,24 @@ impl Question {
         let param = |field: &str| format!("questions[{index}].{field}");
         let instructions = self.instructions.into_text(|| param("instructions"))?;
         let mut form = Form { kind: self.r#type, name: self.name, choices: Vec::new(), levels: Vec::new() };
-        let question = match self.r#type {
-            Kind::Predicate => decision::Question::yes_or_no(&instructions),
+        let options = match self.r#type {
+            Kind::Predicate => Options::YesOrNo,
             Kind::Choice => {
                 form.choices = self.choices.ok_or_else(|| missing_field(&param("choices")))?;
                 check_options(&param("choices"), form.choices.iter().map(|choice| &choice.value))?;
-                let options =
-                    form.choices.iter().map(|choice| (choice.label(&form.choices), &choice.description));
-                decision::Question::one_of(&instructions, &Vec::from_iter(options))
+                Options::Labelled(form.choices.iter().map(|choice| choice.label(&form.choices)).collect())
             }
             Kind::Score => {
                 form.levels = self.levels.ok_or_else(|| missing_field(&param("levels")))?;
                 check_options(&param("levels"), form.levels.iter().map(|level| &level.label))?;
-                let options = form.levels.iter().map(|level| (level.label.clone(), &level.description));
-                decision::Question::one_of(&instructions, &Vec::from_iter(options))
+                let label = |level: &Level| Label {
+                    text: level.label.clone(),
+                    description: level.description.clone(),
+                };
+                Options::Labelled(form.levels.iter().map(label).collect())
             }
         };
-        Ok((question, form))
+        Ok((decision::Question { instructions, options }, form))
     }
 }
 
@@ -204,15 +206,16 @@ fn check_options<T: Eq + std::hash::Hash>(
 
 impl Choice {
     /// How the model sees the value. A boolean and a string with the same text must look different.
-    fn label(&self, all: &[Choice]) -> String {
-        match &self.value {
+    fn label(&self, all: &[Choice]) -> Label {
+        let text = match &self.value {
             ChoiceValue::Boolean(value) => value.to_string(),
             ChoiceValue::Text(text) => {
                 let twin = text.parse().map(ChoiceValue::Boolean);
                 let has_twin = twin.is_ok_and(|twin| all.iter().any(|other| other.value == twin));
                 if has_twin || text.trim().is_empty() { format!("the text '{text}'") } else { text.clone() }
             }
-        }
+        };
+        Label { text, description: self.description.clone() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use tealight_engine::{Event, Events, FinishReason, Prefill, Request};
 
-pub use self::question::Question;
+pub use self::question::{Label, Options, Question};
 use self::tree::Fork;
 use crate::app::blocking;
 use crate::context::RequestContext;
@@ -20,6 +20,13 @@ use crate::prompt::{Chat, Ending, Message, PromptError, Role};
 const NAMES: ParamNames = ParamNames { input: "input", format: "questions" };
 /// Enough to fill the engine's batches, and few enough to leave the queue to others.
 const FORKS_AT_ONCE: usize = 32;
+/// A smaller model copies from a list of options whatever the input, and favours some words. So it is shown
+/// no list, and what it answers to an empty input is divided out. On 33 trial choices that took SmolLM2-135M
+/// from 12 right to 24, and 360M from 18 to 27, while 1.7B had all 33 without it.
+const CAPABLE_PARAMETERS: usize = 400_000_000;
+const EMPTY_INPUT: &str = "N/A";
+/// As a share of an even split. It keeps the division from lifting an option that is merely a rare word.
+const BIAS_FLOOR: f64 = 0.15;
 
 pub struct Decided {
     /// For each question, one for each option. They sum to one.
@@ -28,10 +35,12 @@ pub struct Decided {
     pub timings: Timings,
 }
 
+/// One question about one input.
 struct Plan {
     prompt: Vec<u32>,
     forks: Vec<Fork>,
-    options: usize,
+    /// The option that each answer means.
+    options: Vec<usize>,
 }
 
 /// Each question follows the input, so that the prefix cache computes the input once.
@@ -42,36 +51,24 @@ pub async fn decide(
     questions: Vec<Question>,
     cache_salt: Option<String>,
 ) -> Result<Decided, ApiError> {
-    let (model, input) = (lease.model, Arc::new(input));
-    let mut plans = Vec::new();
-    for question in questions {
-        let (model, input) = (model.clone(), input.clone());
-        plans.push(blocking(move || plan(&model, &input, &question)).await??);
+    let (model, questions) = (&lease.model, Vec::from_iter(questions.into_iter().map(Arc::new)));
+    let mut plans = plan_all(model, input, &questions).await?;
+    let prompt_tokens = distinct_tokens(&plans);
+    if !is_capable(model) {
+        plans.extend(plan_all(model, vec![Message::new(Role::User, EMPTY_INPUT)], &questions).await?);
     }
 
     let started = Instant::now();
-    let mut weights = Vec::from_iter(plans.iter().map(|plan| vec![1.0; plan.options]));
-    let mut first_prefill = None;
-    let forks =
-        plans.iter().enumerate().flat_map(|(index, plan)| plan.forks.iter().map(move |fork| (index, fork)));
-    for wave in Vec::from_iter(forks).chunks(FORKS_AT_ONCE.min(model.options.max_queue.get())) {
-        let requests = wave.iter().map(|(question, fork)| Request {
-            prompt: [&plans[*question].prompt[..], &fork.path].concat(),
-            max_tokens: 1,
-            top_logprobs: Some(0),
-            candidates: fork.next_tokens(),
-            cache_salt: cache_salt.clone(),
-            deadline: Some(cx.deadline),
-            ..Request::default()
-        });
-        for ((question, fork), events) in wave.iter().zip(model.submit(requests.collect(), NAMES)?) {
-            fork.divide(&logprobs(events, &mut first_prefill).await?, &mut weights[*question]);
-        }
+    let request = Request { cache_salt, deadline: Some(cx.deadline), ..Request::default() };
+    let (mut weights, first) = weigh(model, &plans, &request).await?;
+    let biases = weights.split_off(questions.len());
+    for (weights, biases) in weights.iter_mut().zip(biases) {
+        let floor = BIAS_FLOOR / biases.len() as f64;
+        weights.iter_mut().zip(biases).for_each(|(weight, bias)| *weight /= bias + floor);
     }
 
     let (cached_tokens, queue) =
-        first_prefill.map_or(Default::default(), |first| (first.cached_tokens, first.queued));
-    let prompt_tokens = distinct_tokens(&plans);
+        first.map_or(Default::default(), |first| (first.cached_tokens, first.queued));
     let usage = Usage { prompt_tokens, cached_tokens: cached_tokens.min(prompt_tokens), ..Usage::default() };
     let (download, init, prefill) = (lease.download, lease.init, started.elapsed().saturating_sub(queue));
     let timings =
@@ -80,49 +77,97 @@ pub async fn decide(
     Ok(Decided { probabilities: weights.into_iter().map(normalised).collect(), usage, timings })
 }
 
-fn plan(model: &LoadedModel, input: &[Message], question: &Question) -> Result<Plan, ApiError> {
+fn is_capable(model: &LoadedModel) -> bool {
+    model.engine.config().parameters() >= CAPABLE_PARAMETERS
+}
+
+async fn plan_all(
+    model: &Arc<LoadedModel>,
+    input: Vec<Message>,
+    questions: &[Arc<Question>],
+) -> Result<Vec<Plan>, ApiError> {
+    let (input, mut plans) = (Arc::new(input), Vec::new());
+    for question in questions {
+        let (model, input, question) = (model.clone(), input.clone(), question.clone());
+        let plan = blocking(move || plan(&model, &input, &question)).await?;
+        plans.push(plan.map_err(|error| ApiError::from_prompt(error, NAMES))?);
+    }
+    Ok(plans)
+}
+
+fn plan(model: &LoadedModel, input: &[Message], question: &Question) -> Result<Plan, PromptError> {
+    let (text, answers) = question.wording(is_capable(model));
     let mut messages = input.to_vec();
     match messages.last_mut() {
-        Some(last) if last.role == Role::User => last.content += &format!("\n\n{}", question.text),
-        _ => messages.push(Message::new(Role::User, &question.text)),
+        Some(last) if last.role == Role::User => last.content += &format!("\n\n{text}"),
+        _ => messages.push(Message::new(Role::User, text)),
     }
     // Continuing an empty turn gets past the opening that a thinking model's template would add.
     messages.push(Message::new(Role::Assistant, ""));
     let template_kwargs = [("enable_thinking".to_owned(), false.into())].into_iter().collect();
     let chat = Chat { messages, template_kwargs, ending: Ending::Continue, ..Chat::default() };
 
-    let limit = model.engine.max_model_len();
-    let plan = || {
-        let prompt = model.prompter.chat(&chat, limit)?.tokens;
-        let answers =
-            question.answers.iter().map(|answer| model.prompter.tokenizer().encode_plain(answer, limit));
-        let forks = tree::forks(&answers.collect::<Result<Vec<_>, _>>()?);
-        let tokens = prompt.len() + forks.iter().map(|fork| fork.path.len() + 1).max().unwrap_or(0);
-        if tokens > limit {
-            return Err(PromptError::TooLong { limit, tokens, exact: true });
-        }
-        Ok(Plan { prompt, forks, options: question.answers.len() })
-    };
-    plan().map_err(|error| ApiError::from_prompt(error, NAMES))
+    let (prompter, limit) = (&model.prompter, model.engine.max_model_len());
+    let prompt = prompter.chat(&chat, limit)?.tokens;
+    let encoded = answers.iter().map(|(answer, _)| prompter.tokenizer().encode_plain(answer, limit));
+    let forks = tree::forks(&encoded.collect::<Result<Vec<_>, _>>()?);
+    let tokens = prompt.len() + forks.iter().map(|fork| fork.path.len() + 1).max().unwrap_or(0);
+    if tokens > limit {
+        return Err(PromptError::TooLong { limit, tokens, exact: true });
+    }
+    Ok(Plan { prompt, forks, options: answers.iter().map(|(_, option)| *option).collect() })
 }
 
+/// Each option's weight in each plan, and how the first prompt was read.
+async fn weigh(
+    model: &LoadedModel,
+    plans: &[Plan],
+    base: &Request,
+) -> Result<(Vec<Vec<f64>>, Option<Prefill>), ApiError> {
+    let mut weights = Vec::from_iter(plans.iter().map(|plan| vec![1.0; plan.options.len()]));
+    let mut first_prefill = None;
+    let forks =
+        plans.iter().zip(0..).flat_map(|(plan, index)| plan.forks.iter().map(move |fork| (index, fork)));
+    let forks: Vec<(usize, &Fork)> = forks.collect();
+    for wave in forks.chunks(FORKS_AT_ONCE.min(model.options.max_queue.get())) {
+        let requests = wave.iter().map(|(plan, fork)| Request {
+            prompt: [&plans[*plan].prompt[..], &fork.path].concat(),
+            max_tokens: 1,
+            top_logprobs: Some(0),
+            candidates: fork.next_tokens(),
+            ..base.clone()
+        });
+        for ((plan, fork), events) in wave.iter().zip(model.submit(requests.collect(), NAMES)?) {
+            fork.divide(&logprobs(events, &mut first_prefill).await?, &mut weights[*plan]);
+        }
+    }
+    Ok((plans.iter().zip(weights).map(|(plan, weights)| by_option(plan, weights)).collect(), first_prefill))
+}
+
+fn by_option(plan: &Plan, answer_weights: Vec<f64>) -> Vec<f64> {
+    let mut weights = vec![0.0; plan.options.last().map_or(0, |last| last + 1)];
+    plan.options.iter().zip(answer_weights).for_each(|(option, weight)| weights[*option] += weight);
+    weights
+}
+
+/// Waits for the sequence's end, which is when its place in the queue is free for the next wave.
 async fn logprobs(mut events: Events, first_prefill: &mut Option<Prefill>) -> Result<Vec<f32>, ApiError> {
+    let mut logprobs = Err(ApiError::unexpected());
     while let Some(event) = events.recv().await {
         match event {
-            Event::Prefilled(prefill) => drop(first_prefill.get_or_insert(prefill)),
+            Event::Prefilled(prefill) => *first_prefill = first_prefill.or(Some(prefill)),
             Event::Token { scores: Some(scores), .. } => {
-                return Ok(scores.top.into_iter().map(|(_, logprob)| logprob).collect());
+                logprobs = Ok(scores.top.into_iter().map(|(_, logprob)| logprob).collect());
             }
             Event::Finished(finish) if finish.reason == FinishReason::Deadline => {
-                let message =
-                    "The request's time ran out before every question was answered. Send fewer at once.";
+                let message = "The request's time ran out before the last answer. Send fewer questions.";
                 return Err(ApiError::invalid("questions", message));
             }
             Event::Failed(failure) => return Err(failure.into()),
             _ => {}
         }
     }
-    Err(ApiError::unexpected())
+    logprobs
 }
 
 /// The beginning that the questions share counts once.
@@ -132,7 +177,6 @@ fn distinct_tokens(plans: &[Plan]) -> usize {
     plans.iter().map(|plan| plan.prompt.len()).sum::<usize>() - plans.windows(2).map(shared).sum::<usize>()
 }
 
-/// The weights already sum to one, unless two options have the same tokens.
 fn normalised(weights: Vec<f64>) -> Vec<f64> {
     let total: f64 = weights.iter().sum();
     weights.into_iter().map(|weight| weight / total).collect()

@@ -1,27 +1,75 @@
-//! The words in which a question is put to the model.
+//! A closed question, and the words in which it is put to the model.
 
 pub struct Question {
-    /// What the model is asked, with the options in it.
-    pub(super) text: String,
-    /// The whole answer that each option would be.
-    pub(super) answers: Vec<String>,
+    pub instructions: String,
+    pub options: Options,
 }
 
+pub enum Options {
+    /// Yes, then no.
+    YesOrNo,
+    Labelled(Vec<Label>),
+}
+
+pub struct Label {
+    pub text: String,
+    pub description: Option<String>,
+}
+
+/// A whole answer that the model could give, and the option that it means.
+pub(super) type Answer = (String, usize);
+
 impl Question {
-    /// The first option is yes.
-    pub fn yes_or_no(instructions: &str) -> Self {
-        Self { text: format!("{instructions}\nAnswer Yes or No."), answers: vec!["Yes".into(), "No".into()] }
+    /// What the model is asked, and its possible answers. Unless `always_list`, the options are shown only
+    /// if they have descriptions, which the model could not know otherwise.
+    pub(super) fn wording(&self, always_list: bool) -> (String, Vec<Answer>) {
+        let instructions = &self.instructions;
+        let Options::Labelled(labels) = &self.options else {
+            return (format!("Question: {instructions} Yes or No?"), answers("Answer:", &["Yes", "No"]));
+        };
+        let texts = Vec::from_iter(labels.iter().map(|label| label.text.as_str()));
+        if !always_list && labels.iter().all(|label| label.description.is_none()) {
+            return (instructions.clone(), answers("Answer:", &texts));
+        }
+        let list = String::from_iter(labels.iter().map(|Label { text, description }| match description {
+            Some(description) => format!("- {text}: {description}\n"),
+            None => format!("- {text}\n"),
+        }));
+        (format!("{instructions}\nOptions:\n{list}Answer with one option."), answers("The answer is:", &texts))
+    }
+}
+
+/// A model may write `Billing` for `billing`, so both count, unless the other spelling is an option too.
+fn answers(lead: &str, labels: &[&str]) -> Vec<Answer> {
+    let spellings = labels.iter().zip(0..).flat_map(|(label, option)| {
+        let other = with_other_case(label).filter(|other| !labels.contains(&other.as_str()));
+        [Some(label.to_string()), other].into_iter().flatten().map(move |text| (format!("{lead} {text}"), option))
+    });
+    spellings.collect()
+}
+
+fn with_other_case(label: &str) -> Option<String> {
+    let (first, rest) = label.split_at(label.chars().next()?.len_utf8());
+    Some([first.to_uppercase(), first.to_lowercase()].into_iter().find(|other| other != first)? + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_cases_count_unless_they_are_different_options() {
+        let expected = [(": été", 0), (": Été", 0), (": May", 1), (": may", 2), (": 7", 3)];
+        assert_eq!(answers(":", &["été", "May", "may", "7"]), expected.map(|(text, option)| (text.into(), option)));
     }
 
-    /// Each option is a label and its description.
-    pub fn one_of(instructions: &str, options: &[(String, &Option<String>)]) -> Self {
-        let lines = options.iter().map(|(label, description)| match description {
-            Some(description) => format!("- {label}: {description}\n"),
-            None => format!("- {label}\n"),
-        });
-        Self {
-            text: format!("{instructions}\nOptions:\n{}Answer with one option.", String::from_iter(lines)),
-            answers: options.iter().map(|(label, _)| format!("The answer is: {label}")).collect(),
-        }
+    #[test]
+    fn descriptions_are_always_shown() {
+        let asked = |description: Option<&str>, always_list| {
+            let label = Label { text: "red".into(), description: description.map(Into::into) };
+            Question { instructions: "Which?".into(), options: Options::Labelled(vec![label]) }.wording(always_list).0
+        };
+        assert_eq!(asked(None, false), "Which?");
+        assert!(asked(None, true).contains("\n- red\n") && asked(Some("stop"), false).contains("\n- red: stop\n"));
     }
 }

@@ -7,12 +7,28 @@ pub struct Chat {
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
     pub tool_choice: ToolChoice,
-    /// The answer may hold one call at most.
-    pub single_tool_call: bool,
+    /// Whether an answer may hold several calls. By default it may if the model was trained to make calls.
+    pub parallel_tool_calls: Option<bool>,
     pub format: Format,
     /// Extra variables for the chat template, such as `enable_thinking`.
     pub template_kwargs: Map<String, Value>,
     pub ending: Ending,
+}
+
+impl Chat {
+    /// The size of the texts that a prompt is sure to hold.
+    pub(super) fn text_bytes(&self) -> usize {
+        let calls = self.messages.iter().flat_map(|message| &message.tool_calls).map(|call| &call.arguments);
+        let offered = self.tools.iter().filter(|_| self.tool_choice != ToolChoice::None);
+        let descriptions = offered.filter_map(|tool| tool.description.as_ref());
+        self.messages
+            .iter()
+            .map(|message| &message.content)
+            .chain(calls)
+            .chain(descriptions)
+            .map(String::len)
+            .sum()
+    }
 }
 
 /// Where the prompt stops.

@@ -108,9 +108,9 @@ impl Prompter {
     /// A prompt of more than `limit` tokens is refused, without all of it being tokenized.
     pub fn chat(&self, chat: &Chat, limit: usize) -> Result<ChatPrompt, PromptError> {
         let template = self.template.as_ref().map_err(|why| Part::Messages.invalid(why))?;
-        self.tokenizer.check_size(chat.messages.iter().map(|message| message.content.len()).sum(), limit)?;
+        self.tokenizer.check_size(chat.text_bytes(), limit)?;
         let support = || *self.tool_support.get_or_init(|| ToolSupport::probe(template));
-        let calls = Calls::allowed(chat, || support().syntax)?;
+        let calls = Calls::allowed(chat, support)?;
 
         let (messages, kwargs) = (&chat.messages[..], Some(&chat.template_kwargs));
         let input = Input { messages, tools: &[], kwargs, ending: chat.ending };

@@ -64,7 +64,10 @@ pub(super) struct Calls<'a> {
 }
 
 impl<'a> Calls<'a> {
-    pub fn allowed(chat: &'a Chat, syntax: impl FnOnce() -> CallSyntax) -> Result<Option<Self>, PromptError> {
+    pub fn allowed(
+        chat: &'a Chat,
+        support: impl FnOnce() -> ToolSupport,
+    ) -> Result<Option<Self>, PromptError> {
         check_tools(&chat.tools)?;
         let required = matches!(chat.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
         let mut tools: Vec<&Tool> = chat.tools.iter().collect();
@@ -82,9 +85,10 @@ impl<'a> Calls<'a> {
             }
             ToolChoice::Auto | ToolChoice::Required => {}
         }
-        let syntax = syntax();
+        let ToolSupport { syntax, lists_tools, .. } = support();
         let named = matches!(chat.tool_choice, ToolChoice::Named(_));
-        let single = chat.single_tool_call || named || syntax == CallSyntax::Bare;
+        // A model that has only our instructions to go by tends to repeat its call until it runs out of tokens.
+        let single = !chat.parallel_tool_calls.unwrap_or(lists_tools) || named || syntax == CallSyntax::Bare;
         Ok(Some(Self { syntax, tools, required, at_most: if single { 1 } else { MAX_CALLS } }))
     }
 
@@ -111,9 +115,9 @@ fn check_tools(tools: &[Tool]) -> Result<(), PromptError> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct ToolSupport {
     pub syntax: CallSyntax,
-    lists_tools: bool,
-    writes_calls: bool,
-    takes_system: bool,
+    pub lists_tools: bool,
+    pub writes_calls: bool,
+    pub takes_system: bool,
 }
 
 impl ToolSupport {

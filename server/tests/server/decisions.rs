@@ -54,7 +54,7 @@ async fn each_kind_of_question_gets_its_kind_of_answer() {
 
 #[tokio::test]
 async fn a_long_option_can_beat_a_short_one() {
-    let long = "the Democratic Republic of the Congo";
+    let long = "Saint Vincent and the Grenadines";
     let question = choice("Where does Ada live?", ["Peru", long, "Chad"].map(Value::from));
     let body = json!({"input": format!("Ada lives in {long}."), "questions": [question]});
     assert_eq!(Server::shared().post(DECISIONS, body).await["answers"][0]["choice"], long);

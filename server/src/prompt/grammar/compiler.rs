@@ -7,11 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use llguidance::{Matcher, ParserFactory, api::TopLevelGrammar, toktrie::TokEnv};
+use llguidance::{
+    Matcher, ParserFactory,
+    api::{ParserLimits, TopLevelGrammar},
+    toktrie::TokEnv,
+};
 use lru::LruCache;
 use tealight_engine::Grammar;
 
-use super::{complaint::explain, vocabulary::GrammarVocabulary};
+use super::{complaint::explain, schema::MAX_PROPERTIES, vocabulary::GrammarVocabulary};
 use crate::prompt::Tokenizer;
 
 /// Of all the schemas, choices and patterns in one request.
@@ -86,7 +90,14 @@ impl Compiler {
         let build = || {
             let vocabulary: TokEnv = Arc::new(GrammarVocabulary::new(&self.tokenizer, &self.end_tokens)?);
             let mut factory = ParserFactory::new_simple(&vocabulary).map_err(explain)?;
-            factory.quiet().limits_mut().verbose_errors = false;
+            // An object's optional properties take four items each, in a row and in a step's every branch.
+            let (max_items_in_row, step_max_items) = (10 * MAX_PROPERTIES, 100 * MAX_PROPERTIES);
+            *factory.quiet().limits_mut() = ParserLimits {
+                max_items_in_row,
+                step_max_items,
+                verbose_errors: false,
+                ..ParserLimits::default()
+            };
             Ok(factory)
         };
         self.factory.get_or_init(build).as_ref().map_err(String::clone)

@@ -79,7 +79,7 @@ impl Answer<'_> {
         let announce = announce.map_or(String::new(), |id| format!("<[{id}]>? "));
         let more = match calls.at_most - 1 {
             0 => String::new(),
-            more => format!(" (\"\\n\" {trigger} call){{0,{more}}}"),
+            more => format!(" (\"\\n\" {trigger} call){{0,{more}}} \"\\n\"?"),
         };
         // The lexer takes the longest match, so free text must not be able to swallow an opening tag.
         let mut text = "ANY".to_owned();

@@ -17,7 +17,7 @@ const LIMITS: [(&str, f64); 5] = [
     ("maxProperties", 1e4),
     ("multipleOf", 1e5),
 ];
-const MAX_PROPERTIES: usize = 2_000;
+pub(super) const MAX_PROPERTIES: usize = 2_000;
 /// The largest integer that every JSON reader keeps exact.
 const MAX_BOUND: i64 = (1 << 53) - 1;
 

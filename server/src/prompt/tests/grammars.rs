@@ -8,7 +8,7 @@ use super::{fixtures::*, replies::parse};
 use crate::prompt::{
     Chat, Format, Prompter, ReplyParser, Tool, ToolChoice,
     reply::Thinking,
-    tools::{CallSyntax, Calls},
+    tools::{CallSyntax, Calls, ToolSupport},
 };
 
 struct Rules {
@@ -20,7 +20,8 @@ struct Rules {
 impl Rules {
     fn new(family: Family, thinking: Thinking, syntax: CallSyntax, chat: &Chat) -> Self {
         let prompter = family.prompter(TURNS);
-        let calls = Calls::allowed(chat, || syntax).unwrap();
+        let support = ToolSupport { syntax, lists_tools: true, writes_calls: true, takes_system: true };
+        let calls = Calls::allowed(chat, || support).unwrap();
         let matcher = prompter.grammars.answer(thinking, &chat.format, calls.as_ref()).unwrap().unwrap();
         let parser = ReplyParser::new(thinking, calls.as_ref(), chat.format == Format::Text, false);
         Self { prompter, matcher, parser }
@@ -136,7 +137,8 @@ fn what_cannot_be_compiled_is_named() {
             "properties",
         ),
         (Format::JsonSchema(json!({"$ref": "#"})), "no answer can match"),
-        (Format::Regex("((a{9999}){9999}){9}".into()), "takes too long"),
+        (Format::Regex("((a{9999}){9999}){9}".into()), "forces too much text"),
+        (Format::JsonSchema(json!({"const": "x".repeat(70_000)})), "forces too much text"),
         (Format::Choice(vec![]), "no choices"),
     ] {
         let message = prompter.grammar(&format).err().map(|error| error.to_string()).unwrap_or_default();
@@ -157,7 +159,7 @@ fn tool_choice_is_enforced() {
     rules(ToolChoice::Auto).check(&["", "No <tool needed.", &oslo, &both, &preceded], &wrong);
     rules(ToolChoice::Required).check(&[&oslo, &both], &["No.", "", &preceded]);
     rules(ToolChoice::Named("stop".into())).check(&[&stop], &[&oslo, &format!("{stop}\n{stop}")]);
-    let single = Chat { tools: vec![weather()], single_tool_call: true, ..ask("") };
+    let single = Chat { tools: vec![weather()], parallel_tool_calls: Some(false), ..ask("") };
     Rules::new(Family::Qwen, Thinking::Never, CallSyntax::Tagged, &single)
         .check(&[&oslo], &[&format!("{oslo}\n{oslo}")]);
 }
@@ -252,4 +254,27 @@ fn a_long_chain_of_references_does_not_overflow_the_stack() {
 fn the_bounds_of_64_bit_numbers_are_taken() {
     schema(json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX})).check(&["-5"], &["0.5"]);
     schema(json!({"type": "number", "minimum": f64::MIN, "maximum": f64::MAX})).check(&["0.5"], &[]);
+}
+
+#[test]
+fn a_model_that_was_only_taught_to_call_makes_one_call_unless_asked_for_more() {
+    let prompter = Family::SmolLm.prompter(TURNS);
+    let at_most = |parallel_tool_calls| {
+        let chat = Chat { tools: vec![weather()], parallel_tool_calls, ..ask("") };
+        Calls::allowed(&chat, || ToolSupport::probe(prompter.template.as_ref().unwrap()))
+            .unwrap()
+            .unwrap()
+            .at_most
+    };
+    assert_eq!([None, Some(true)].map(at_most), [1, 32]);
+}
+
+#[test]
+fn the_most_optional_properties_can_be_followed() {
+    let properties = Value::from_iter((0..2_000).map(|n| (format!("k{n}"), json!({"type": "string"}))));
+    let mut rules = schema(json!({"type": "object", "properties": properties}));
+    for id in rules.prompter.tokenizer().encode(r#"{"k1": "a", "k1999": "b"}"#, false, NO_LIMIT).unwrap() {
+        assert!(rules.matcher.compute_mask().unwrap().is_allowed(id));
+        rules.matcher.consume_token(id).unwrap();
+    }
 }
