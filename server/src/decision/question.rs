@@ -35,7 +35,10 @@ impl Question {
             Some(description) => format!("- {text}: {description}\n"),
             None => format!("- {text}\n"),
         }));
-        (format!("{instructions}\nOptions:\n{list}Answer with one option."), answers("The answer is:", &texts))
+        (
+            format!("{instructions}\nOptions:\n{list}Answer with one option."),
+            answers("The answer is:", &texts),
+        )
     }
 }
 
@@ -43,7 +46,10 @@ impl Question {
 fn answers(lead: &str, labels: &[&str]) -> Vec<Answer> {
     let spellings = labels.iter().zip(0..).flat_map(|(label, option)| {
         let other = with_other_case(label).filter(|other| !labels.contains(&other.as_str()));
-        [Some(label.to_string()), other].into_iter().flatten().map(move |text| (format!("{lead} {text}"), option))
+        [Some(label.to_string()), other]
+            .into_iter()
+            .flatten()
+            .map(move |text| (format!("{lead} {text}"), option))
     });
     spellings.collect()
 }
@@ -60,16 +66,23 @@ mod tests {
     #[test]
     fn both_cases_count_unless_they_are_different_options() {
         let expected = [(": été", 0), (": Été", 0), (": May", 1), (": may", 2), (": 7", 3)];
-        assert_eq!(answers(":", &["été", "May", "may", "7"]), expected.map(|(text, option)| (text.into(), option)));
+        assert_eq!(
+            answers(":", &["été", "May", "may", "7"]),
+            expected.map(|(text, option)| (text.into(), option))
+        );
     }
 
     #[test]
     fn descriptions_are_always_shown() {
         let asked = |description: Option<&str>, always_list| {
             let label = Label { text: "red".into(), description: description.map(Into::into) };
-            Question { instructions: "Which?".into(), options: Options::Labelled(vec![label]) }.wording(always_list).0
+            Question { instructions: "Which?".into(), options: Options::Labelled(vec![label]) }
+                .wording(always_list)
+                .0
         };
         assert_eq!(asked(None, false), "Which?");
-        assert!(asked(None, true).contains("\n- red\n") && asked(Some("stop"), false).contains("\n- red: stop\n"));
+        assert!(
+            asked(None, true).contains("\n- red\n") && asked(Some("stop"), false).contains("\n- red: stop\n")
+        );
     }
 }
