@@ -25,26 +25,45 @@ def say(role: str, content: str, **more: Any) -> Json:
 
 
 CITY = {"type": "string", "description": "Such as <Zürich> & 'Oslo'", "default": None}
-PARAMETERS = {"type": "object", "properties": {"city": CITY, "step": {"minimum": 1e-05}}, "required": ["city"]}
-TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Look it up", "parameters": PARAMETERS}}]
-CALL = {"id": "call00001", "type": "function", "function": {"name": "weather", "arguments": {"city": "Zürich"}}}
+PARAMETERS = {
+    "type": "object",
+    "properties": {"city": CITY, "step": {"minimum": 1e-05}},
+    "required": ["city"],
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "weather", "description": "Look it up", "parameters": PARAMETERS},
+    }
+]
+CALL = {
+    "id": "call00001",
+    "type": "function",
+    "function": {"name": "weather", "arguments": {"city": "Zürich"}},
+}
 QUESTION = say("user", "  Is 1 < 2 in [Zürich]? 🕯\n")
 CHATS: dict[str, Json] = {
     "one turn": {"messages": [QUESTION]},
     "system": {"messages": [say("system", "Be brief. /no_think\n"), QUESTION]},
-    "history": {"messages": [QUESTION, say("assistant", "<think>\nHm.\n</think>\n\nYes. "), say("user", "\n\nWhy?")]},
+    "history": {
+        "messages": [QUESTION, say("assistant", "<think>\nHm.\n</think>\n\nYes. "), say("user", "\n\nWhy?")]
+    },
     "no thinking": {"messages": [QUESTION], "chat_template_kwargs": {"enable_thinking": False}},
     "continued": {"messages": [QUESTION, say("assistant", "It is")], "continue_final_message": True},
     "tools": {"messages": [QUESTION], "tools": TOOLS},
     "tool result": {
-        "messages": [QUESTION, say("assistant", "", tool_calls=[CALL]), say("tool", "4 °C", tool_call_id="call00001")],
+        "messages": [
+            QUESTION,
+            say("assistant", "", tool_calls=[CALL]),
+            say("tool", "4 °C", tool_call_id="call00001"),
+        ],
         "tools": TOOLS,
     },
 }
 
 
 def compare(server: Server, tokenizer: Any, chat: Json) -> str:
-    options = {key: chat[key] for key in ("tools", "continue_final_message") if key in chat}
+    options: Json = {key: chat[key] for key in ("tools", "continue_final_message") if key in chat}
     options["add_generation_prompt"] = "continue_final_message" not in chat
     try:
         text = tokenizer.apply_chat_template(
@@ -61,14 +80,20 @@ def compare(server: Server, tokenizer: Any, chat: Json) -> str:
         ours = server.post("/tokenize", body)["tokens"]
     except urllib.error.HTTPError:
         return "both refuse" if text is None else "DIFFERENT"
-    return "same" if text and ours == tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids else "DIFFERENT"
+    return (
+        "same"
+        if text and ours == tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids
+        else "DIFFERENT"
+    )
 
 
 def check(folder: Path, template: Path | None) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model")
         model.mkdir()
-        files = {file.name: file for file in folder.iterdir()} | ({"chat_template.jinja": template} if template else {})
+        files = {file.name: file for file in folder.iterdir()} | (
+            {"chat_template.jinja": template} if template else {}
+        )
         for name, file in files.items():
             (model / name).symlink_to(file.resolve())
         tokenizer = importlib.import_module("transformers").PreTrainedTokenizerFast.from_pretrained(model)

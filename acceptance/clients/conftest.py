@@ -23,7 +23,9 @@ os.environ.update(
 def server():
     with launch("--embedding-model", EMBEDDING_MODEL, "--default-max-tokens", "120") as server:
         # A client that ignored its base URL would otherwise call OpenAI.
-        os.environ.update(OPENAI_BASE_URL=server.base_url, OPENAI_API_BASE=server.base_url, OPENAI_API_KEY=KEY)
+        os.environ.update(
+            OPENAI_BASE_URL=server.base_url, OPENAI_API_BASE=server.base_url, OPENAI_API_KEY=KEY
+        )
         server.post("/tokenize", {"prompt": "This waits for the download."})
         yield server
 

@@ -51,7 +51,9 @@ def main() -> None:
                 for text in texts:
                     said = prompt(server, task, text)
                     right = decide(server, task, text) == label
-                    tally.update(cases=1, decisions=right, prompting=said == label, named_no_option=said is None)
+                    tally.update(
+                        cases=1, decisions=right, prompting=said == label, named_no_option=said is None
+                    )
             print(f"{task['type']}, {task['instructions']} {dict(tally)}", flush=True)
             total.update(tally)
     print(f"all: {dict(total)}")

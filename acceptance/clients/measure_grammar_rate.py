@@ -45,7 +45,9 @@ def main() -> int:
             free, constrained = (statistics.median(rates) for rates in zip(*pairs, strict=True))
             ratios = [held / unheld for unheld, held in pairs]
             ratio = statistics.median(ratios)
-            print(f"{name:20} {free:10.0f} {constrained:12.0f}  {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+            print(
+                f"{name:20} {free:10.0f} {constrained:12.0f}  {ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            )
             lowest = min(lowest, ratio)
     return int(lowest < FLOOR)
 

@@ -43,8 +43,12 @@ def test_langchain_structured_output(server, method):
 def test_langchain_embeddings_which_send_openai_token_ids(server):
     from langchain_openai import OpenAIEmbeddings
 
-    vector = OpenAIEmbeddings(base_url=server.base_url, api_key=KEY, model=EMBEDDING_MODEL).embed_query(QUESTION)
-    assert vector == pytest.approx(server.post("/v1/embeddings", {"input": QUESTION})["data"][0]["embedding"], abs=1e-6)
+    vector = OpenAIEmbeddings(base_url=server.base_url, api_key=KEY, model=EMBEDDING_MODEL).embed_query(
+        QUESTION
+    )
+    assert vector == pytest.approx(
+        server.post("/v1/embeddings", {"input": QUESTION})["data"][0]["embedding"], abs=1e-6
+    )
 
 
 def test_instructor(server):
@@ -53,14 +57,18 @@ def test_instructor(server):
 
     client = instructor.from_openai(OpenAI(base_url=server.base_url, api_key=KEY))
     messages = [{"role": "user", "content": QUESTION}]
-    assert isinstance(client.create(model=MODEL, messages=messages, response_model=Weather, max_retries=0), Weather)
+    assert isinstance(
+        client.create(model=MODEL, messages=messages, response_model=Weather, max_retries=0), Weather
+    )
 
 
 @pytest.mark.parametrize("api", ["openai", "openai-chat"])
 def test_pydantic_ai_typed_output(server, api):
     from pydantic_ai import Agent
 
-    assert isinstance(Agent(f"{api}:{MODEL}", output_type=Weather, retries=0).run_sync(QUESTION).output, Weather)
+    assert isinstance(
+        Agent(f"{api}:{MODEL}", output_type=Weather, retries=0).run_sync(QUESTION).output, Weather
+    )
 
 
 def test_agents_sdk_forced_tool(server):
@@ -77,7 +85,9 @@ def test_agents_sdk_forced_tool(server):
 
     model = OpenAIResponsesModel(MODEL, AsyncOpenAI(base_url=server.base_url, api_key=KEY))
     settings = ModelSettings(tool_choice="weather", temperature=0)
-    result = Runner.run_sync(Agent(name="forecaster", model=model, tools=[weather], model_settings=settings), QUESTION)
+    result = Runner.run_sync(
+        Agent(name="forecaster", model=model, tools=[weather], model_settings=settings), QUESTION
+    )
     assert asked and isinstance(result.final_output, str)
 
 
@@ -86,9 +96,13 @@ def test_litellm_streams_and_recognises_an_overflow(server):
 
     def ask(text, **options):
         messages = [{"role": "user", "content": text}]
-        return litellm.completion(f"openai/{MODEL}", messages, api_base=server.base_url, api_key=KEY, **options)
+        return litellm.completion(
+            f"openai/{MODEL}", messages, api_base=server.base_url, api_key=KEY, **options
+        )
 
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in ask(QUESTION, stream=True, max_tokens=8, seed=1))
+    assert "".join(
+        chunk.choices[0].delta.content or "" for chunk in ask(QUESTION, stream=True, max_tokens=8, seed=1)
+    )
     with pytest.raises(litellm.ContextWindowExceededError):
         ask("word " * 9000)
 
@@ -96,7 +110,11 @@ def test_litellm_streams_and_recognises_an_overflow(server):
 def test_llama_index(server):
     from llama_index.llms.openai_like import OpenAILike
 
-    assert OpenAILike(model=MODEL, api_base=server.base_url, api_key=KEY, max_tokens=8).complete("One, two,").text
+    assert (
+        OpenAILike(model=MODEL, api_base=server.base_url, api_key=KEY, max_tokens=8)
+        .complete("One, two,")
+        .text
+    )
 
 
 def test_lm_eval_scores_a_multiple_choice_task(server, tmp_path):
@@ -108,7 +126,10 @@ def test_lm_eval_scores_a_multiple_choice_task(server, tmp_path):
     task = {
         "task": "endings",
         "dataset_path": "json",
-        "dataset_kwargs": {"data_files": {"test": str(tmp_path / "rows.json")}, "cache_dir": str(tmp_path / "cache")},
+        "dataset_kwargs": {
+            "data_files": {"test": str(tmp_path / "rows.json")},
+            "cache_dir": str(tmp_path / "cache"),
+        },
         "test_split": "test",
         "output_type": "multiple_choice",
         "doc_to_text": "start",
@@ -119,7 +140,16 @@ def test_lm_eval_scores_a_multiple_choice_task(server, tmp_path):
     (tmp_path / "endings.yaml").write_text(json.dumps(task))
     model = f"model={MODEL},base_url={server.base_url}/completions,auth_token={KEY},tokenizer_backend=remote"
     command = [sys.executable, "-m", "lm_eval", "--model", "local-completions", "--model_args", model]
-    command += ["--include_path", tmp_path, "--tasks", "endings", "--batch_size", "2", "--output_path", tmp_path]
+    command += [
+        "--include_path",
+        tmp_path,
+        "--tasks",
+        "endings",
+        "--batch_size",
+        "2",
+        "--output_path",
+        tmp_path,
+    ]
     subprocess.run(command, check=True, timeout=900)
     [results] = tmp_path.rglob("results_*.json")
     assert json.loads(results.read_text())["results"]["endings"]["acc,none"] == 1

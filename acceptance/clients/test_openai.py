@@ -28,7 +28,9 @@ def test_a_chat_is_the_same_whole_and_streamed(client):
     whole = client.chat.completions.create(**CHAT, max_completion_tokens=20)
     options = {"include_usage": True}
     *chunks, last = client.chat.completions.create(**CHAT, max_tokens=20, stream=True, stream_options=options)
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.choices[0].message.content
+    assert (
+        "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.choices[0].message.content
+    )
     assert chunks[-1].choices[0].finish_reason == whole.choices[0].finish_reason
     assert last.usage.completion_tokens == whole.usage.completion_tokens > 0
 
@@ -52,12 +54,18 @@ def test_parse(client):
 
 def test_a_streamed_tool_call_goes_back_with_its_result(client):
     tools = [openai.pydantic_function_tool(Weather)]
-    with client.chat.completions.stream(**CHAT, tools=tools, tool_choice="required", parallel_tool_calls=False) as stream:
+    with client.chat.completions.stream(
+        **CHAT, tools=tools, tool_choice="required", parallel_tool_calls=False
+    ) as stream:
         choice = stream.get_final_completion().choices[0]
     [call] = choice.message.tool_calls
     assert choice.finish_reason == "tool_calls" and isinstance(call.function.parsed_arguments, Weather)
 
-    history = [*QUESTION, choice.message, {"role": "tool", "tool_call_id": call.id, "content": "Rain, 4 degrees"}]
+    history = [
+        *QUESTION,
+        choice.message,
+        {"role": "tool", "tool_call_id": call.id, "content": "Rain, 4 degrees"},
+    ]
     reply = client.chat.completions.create(**CHAT | {"messages": history}, tools=tools, tool_choice="none")
     assert reply.choices[0].message.content and not reply.choices[0].message.tool_calls
 
@@ -71,22 +79,34 @@ def test_a_response_is_the_same_whole_and_streamed(client):
 
 
 def test_a_response_takes_back_its_own_function_call(client):
-    tools = [{"type": "function", "name": "weather", "parameters": Weather.model_json_schema(), "strict": True}]
-    first = client.responses.create(**RESPONSE, tools=tools, tool_choice={"type": "function", "name": "weather"})
+    tools = [
+        {"type": "function", "name": "weather", "parameters": Weather.model_json_schema(), "strict": True}
+    ]
+    first = client.responses.create(
+        **RESPONSE, tools=tools, tool_choice={"type": "function", "name": "weather"}
+    )
     [call] = first.output
     Weather(**json.loads(call.arguments))
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "Rain"}
-    second = client.responses.create(**RESPONSE | {"input": [*QUESTION, call, result]}, tools=tools, max_output_tokens=16)
+    second = client.responses.create(
+        **RESPONSE | {"input": [*QUESTION, call, result]}, tools=tools, max_output_tokens=16
+    )
     assert second.usage.input_tokens > first.usage.input_tokens
 
 
 def test_decisions(client):
     questions = [
         {"type": "predicate", "name": "late", "instructions": "Is something late?"},
-        {"type": "choice", "instructions": "Which team?", "choices": [{"value": "billing"}, {"value": False}]},
+        {
+            "type": "choice",
+            "instructions": "Which team?",
+            "choices": [{"value": "billing"}, {"value": False}],
+        },
         {"type": "score", "instructions": "How urgent?", "levels": [{"label": "low"}, {"label": "high"}]},
     ]
-    predicate, choice, score = client.decisions.create(model=MODEL, input="My parcel is late.", questions=questions).answers
+    predicate, choice, score = client.decisions.create(
+        model=MODEL, input="My parcel is late.", questions=questions
+    ).answers
     assert predicate.name == "late" and 0 < predicate.probability < 1
     assert [entry.value for entry in choice.probabilities] == ["billing", False]
     assert math.isclose(score.score, score.probabilities[1].probability)

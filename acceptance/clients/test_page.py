@@ -35,7 +35,9 @@ def page(browser, server):
 
 def send(page, message, **options):
     """Sends a message with the key. `options` are added to the page's request, to steer the real model."""
-    page.route("**/completions", lambda route: route.continue_(post_data=route.request.post_data_json | options))
+    page.route(
+        "**/completions", lambda route: route.continue_(post_data=route.request.post_data_json | options)
+    )
     page.get_by_label("API key").fill(KEY)
     page.get_by_label("Message").fill(message)
     with page.expect_request("**/completions") as sent:
@@ -61,7 +63,11 @@ def test_a_conversation_shows_its_rate_and_timings_and_keeps_its_history(page):
     expect(page.locator(".stats")).to_have_text(re.compile(r"^[\d.]+ tokens/s .* 12 out.* prefill \d+ ms"))
     expect(page.locator("#model")).to_have_text(MODEL)
     answer = page.locator(".content").text_content()
-    assert [message["content"] for message in send(page, "More.", max_tokens=2)] == ["Name three rivers.", answer, "More."]
+    assert [message["content"] for message in send(page, "More.", max_tokens=2)] == [
+        "Name three rivers.",
+        answer,
+        "More.",
+    ]
     page.get_by_role("button", name="New chat").click()
     expect(page.get_by_role("button", name="Send")).to_be_visible()
     assert len(send(page, "Hello", max_tokens=2)) == 1
