@@ -24,6 +24,9 @@ const MAX_TIME: Duration = Duration::from_secs(5);
 /// llguidance recurses once for each link in a chain of references. Untouched stack costs no memory.
 const STACK_BYTES: usize = 256 << 20;
 const CACHED_GRAMMARS: NonZero<usize> = NonZero::new(32).unwrap();
+/// Nearly every token matches this, and a mask inside a string allows them all without looking at each.
+/// llguidance's default has four such sets, and building them is most of the first grammar's cost.
+const PLAIN_TOKENS: &str = r#"[^"\\<\x00-\x1F\x7F]{1,16}"#;
 
 type Compiled = Result<Arc<Mutex<Matcher>>, String>;
 
@@ -89,7 +92,8 @@ impl Compiler {
     fn factory(&self) -> Result<&ParserFactory, String> {
         let build = || {
             let vocabulary: TokEnv = Arc::new(GrammarVocabulary::new(&self.tokenizer, &self.end_tokens)?);
-            let mut factory = ParserFactory::new_simple(&vocabulary).map_err(explain)?;
+            let mut factory = ParserFactory::new(&vocabulary, Default::default(), &[PLAIN_TOKENS.into()])
+                .map_err(explain)?;
             // An object's optional properties take four items each, in a row and in a step's every branch.
             let (max_items_in_row, step_max_items) = (10 * MAX_PROPERTIES, 100 * MAX_PROPERTIES);
             *factory.quiet().limits_mut() = ParserLimits {

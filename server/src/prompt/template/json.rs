@@ -90,7 +90,7 @@ impl Dumps {
 }
 
 /// Rust changes to an exponent at the same sizes as Python, which signs it and pads it to two digits.
-fn python_float(number: f64) -> String {
+pub(super) fn python_float(number: f64) -> String {
     let text = format!("{number:?}");
     match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
         Some((digits, power)) => format!("{digits}e{power:+03}"),

@@ -20,6 +20,7 @@ pub(super) struct Template {
     jinja: Environment<'static>,
     special_tokens: BTreeMap<String, String>,
     tokenizer: Tokenizer,
+    wants_xml_tools: bool,
 }
 
 /// What a template is given.
@@ -38,6 +39,7 @@ impl Template {
             "this model has no chat template, as is usual for a base model: use /v1/completions, \
              or add a chat_template.jinja to its folder",
         )?;
+        let wants_xml_tools = usual.contains("xml_tools");
         let compile = || {
             let mut jinja = jinja::environment()?;
             jinja.add_template_owned(USUAL, usual)?;
@@ -51,6 +53,7 @@ impl Template {
             jinja: compile().map_err(broken)?,
             special_tokens: settings.special_tokens.clone(),
             tokenizer,
+            wants_xml_tools,
         })
     }
 
@@ -77,6 +80,12 @@ impl Template {
         }
         let tools = (!input.tools.is_empty()).then(|| Value::from_iter(input.tools.iter().map(tool_json)));
         let mut variables = input.kwargs.cloned().unwrap_or_default();
+        // SmolLM3's template lists tools only under this name.
+        if let Some(tools) =
+            tools.as_ref().filter(|_| self.wants_xml_tools && !variables.contains_key("python_tools"))
+        {
+            variables.entry("xml_tools").or_insert_with(|| tools.clone());
+        }
         variables.entry("documents").or_insert(Value::Null);
         for (name, value) in [
             ("messages", messages.into()),

@@ -38,7 +38,7 @@ fn python_habits_carry_over() {
     for (template, x, expected) in [
         ("{{ x.split('</think>')[-1].lstrip('\\n') }}", json!("<think>a</think>\n\nb"), "b"),
         ("{{ x.startswith('<tool_response>') }}", json!("<tool_response>a"), "True"),
-        ("{{ x | string }}", json!({"a": ["<b>", true, null]}), "{'a': ['<b>', True, None]}"),
+        ("{{ x | string }}", json!({"a": ["<b>", true, null, 1e-5]}), "{'a': ['<b>', True, None, 1e-05]}"),
         ("{{ tools is none }} {{ tools is iterable }} {{ x is sequence }}", json!("a"), "True False True"),
         ("  {% for i in x[::-1] %}\n{{ i }}\n  {% break %}\n{% endfor %}\n", json!([1, 2]), "2\n"),
         ("a {%- generation -%} {{ x }} {%- endgeneration %}\nb", json!(1), "a1b"),
@@ -124,7 +124,7 @@ fn a_template_without_tools_gets_them_in_its_messages() {
 
 #[test]
 fn a_template_that_lists_tools_but_drops_calls_gets_only_the_history() {
-    let template = format!("{{{{ tools[0].function.name }}}}: <tool_call> \"arguments\"{TURNS}");
+    let template = format!("{{{{ xml_tools[0].function.name }}}}: <tool_call> \"arguments\"{TURNS}");
     let text = prompt_text(&Family::SmolLm.prompter(&template), &after_two_calls());
     assert!(
         text.starts_with("weather: ") && !text.contains("system") && text.contains(SPELLED_HISTORY),
