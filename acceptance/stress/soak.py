@@ -84,7 +84,7 @@ def main() -> int:
     endings: Counter[str] = Counter()
     memory = []
     with (
-        serving("--kv-cache-mb", "16", "--max-queue", "16") as server,
+        serving("--kv-cache-mb", "16", "--max-queue", "22") as server,
         ThreadPoolExecutor(args.clients) as pool,
     ):
         for ending in pool.map(lambda seed: one_request(server, seed), range(args.requests)):
