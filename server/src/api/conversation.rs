@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::extract::missing_field;
+use super::text_or_list::TextOrList;
 use crate::error::ApiError;
 use crate::prompt::{self, Chat};
 
@@ -31,7 +32,7 @@ impl From<Role> for prompt::Role {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a string, or a list of parts that each have a `type`")]
+#[serde(untagged, from = "TextOrList<ContentPart>")]
 pub enum Content {
     Text(String),
     Parts(Vec<ContentPart>),
@@ -46,6 +47,15 @@ pub struct ContentPart {
     refusal: Option<String>,
     /// For `input_json`, which the model reads as JSON text.
     data: Option<Value>,
+}
+
+impl From<TextOrList<ContentPart>> for Content {
+    fn from(field: TextOrList<ContentPart>) -> Self {
+        match field {
+            TextOrList::Text(text) => Self::Text(text),
+            TextOrList::List(list) => Self::Parts(list),
+        }
+    }
 }
 
 impl Content {

@@ -110,9 +110,25 @@ fn field_error(error: &serde_path_to_error::Error<serde_json::Error>) -> ApiErro
         (path, Some(field)) => {
             missing_field(&path.map_or(field.to_owned(), |path| format!("{path}.{field}")))
         }
-        (Some(path), None) => ApiError::invalid(&path, format!("Invalid `{path}`: {cause}.")),
+        (Some(path), None) => {
+            ApiError::invalid(&path, format!("Invalid `{path}`: {}.", in_json_terms(cause)))
+        }
         (None, None) => invalid(format!("Invalid request: {cause}.")),
     }
+}
+
+/// serde names what it expected by its Rust type.
+fn in_json_terms(cause: &str) -> String {
+    let Some((found, expected)) = cause.rsplit_once(", expected ") else { return cause.to_owned() };
+    let expected = match expected {
+        "usize" | "u32" | "u64" => "a whole number, 0 or more",
+        "i64" => "a whole number",
+        "f32" | "f64" => "a number",
+        "a sequence" => "a list",
+        _ if expected == "a map" || expected.starts_with("struct ") => "an object",
+        _ => expected,
+    };
+    format!("{found}, expected {expected}")
 }
 
 pub fn missing_field(param: &str) -> ApiError {

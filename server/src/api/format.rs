@@ -39,14 +39,14 @@ struct NestedSchema {
 
 impl ResponseFormat {
     pub fn resolve(self, param: &str) -> Result<Format, ApiError> {
-        let has_wrapper = self.json_schema.is_some();
         match (self.r#type, self.json_schema.and_then(|nested| nested.schema).or(self.schema)) {
             (FormatType::Text, _) => Ok(Format::Text),
             (_, Some(json)) => schema(param, json),
-            (FormatType::JsonSchema, None) if !has_wrapper => {
-                Err(missing_field(&format!("{param}.json_schema")))
+            (FormatType::JsonSchema, None) => {
+                let field = if param == "response_format" { "json_schema.schema" } else { "schema" };
+                Err(missing_field(&format!("{param}.{field}")))
             }
-            (_, None) => Ok(Format::JsonObject),
+            (FormatType::JsonObject, None) => Ok(Format::JsonObject),
         }
     }
 }

@@ -16,6 +16,7 @@ mod responses;
 mod shape;
 mod sse;
 pub mod status;
+mod text_or_list;
 mod tokenize;
 
 use std::sync::Arc;
@@ -49,8 +50,14 @@ pub fn keyed_routes() -> Router<Arc<App>> {
 }
 
 pub async fn unknown_route(method: Method, uri: Uri) -> ApiError {
-    let message =
-        format!("There is no route {method} {}. The base URL ends in /v1; see /openapi.json.", uri.path());
+    let path = uri.path();
+    // A Function URL ends in a slash, which makes this slip an easy one.
+    let advice = if path.contains("//") {
+        "It has a doubled slash."
+    } else {
+        "The base URL ends in /v1; see /openapi.json."
+    };
+    let message = format!("There is no route {method} {path}. {advice}");
     ApiError::new(ErrorKind::NotFound, message)
 }
 

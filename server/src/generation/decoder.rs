@@ -1,4 +1,4 @@
-//! Turns one choice's tokens into text: whole characters, then stop strings, then reasoning and tool calls.
+//! Turns one choice's tokens into text: whole characters, then reasoning and tool calls, then stop strings.
 
 use tealight_engine::{FinishReason, Scores};
 
@@ -66,24 +66,26 @@ impl Decoder {
         }
         let text = if ends_answer { String::new() } else { self.detokenizer.push(id) };
         self.characters += text.chars().count();
-        let (text, stopped) =
-            if self.tokens > self.min_tokens { self.stop_strings.push(text) } else { (text, false) };
-        self.parse(&text, stopped, &mut delta);
+        let pieces = self.parser.push(&text);
+        let stopped = self.pass(pieces, &mut delta);
         self.reasoning_tokens += usize::from(self.is_reasoning);
-        delta.finish = stopped.then_some(Finish::Stop);
+        delta.finish = stopped.then(|| self.natural_end());
         delta
     }
 
     pub fn finish(&mut self, reason: FinishReason) -> Delta {
         let mut delta = self.begin();
-        let rest = self.stop_strings.finish() + &self.detokenizer.finish();
-        self.parse(&rest, true, &mut delta);
-        delta.finish = Some(match reason {
-            FinishReason::Stop if self.has_calls => Finish::ToolCalls,
-            FinishReason::Stop => Finish::Stop,
-            FinishReason::Length | FinishReason::Deadline => Finish::Length,
-        });
+        let mut pieces = self.parser.push(&self.detokenizer.finish());
+        pieces.extend(self.parser.finish());
+        let stopped = self.pass(pieces, &mut delta);
+        delta.add_content(self.stop_strings.finish());
+        delta.finish =
+            Some(if stopped || reason == FinishReason::Stop { self.natural_end() } else { Finish::Length });
         delta
+    }
+
+    fn natural_end(&self) -> Finish {
+        if self.has_calls { Finish::ToolCalls } else { Finish::Stop }
     }
 
     fn begin(&mut self) -> Delta {
@@ -95,16 +97,26 @@ impl Decoder {
         delta
     }
 
-    fn parse(&mut self, text: &str, is_last: bool, delta: &mut Delta) {
-        let mut pieces = self.parser.push(text);
-        if is_last {
-            pieces.extend(self.parser.finish());
-        }
-        self.has_calls |= pieces.iter().any(|piece| matches!(piece, Piece::Call { .. }));
-        if let Some(piece) = pieces.last() {
+    /// Whether a stop string ended the answer. It counts only in content, so it never cuts a thought or a call.
+    fn pass(&mut self, pieces: Vec<Piece>, delta: &mut Delta) -> bool {
+        for piece in pieces {
+            self.has_calls |= matches!(piece, Piece::Call { .. });
             self.is_reasoning = matches!(piece, Piece::Reasoning(_));
+            match piece {
+                Piece::Content(text) if self.tokens > self.min_tokens => {
+                    let (text, stopped) = self.stop_strings.push(text);
+                    delta.add_content(text);
+                    if stopped {
+                        return true;
+                    }
+                }
+                other => {
+                    delta.add_content(self.stop_strings.finish());
+                    delta.pieces.push(other);
+                }
+            }
         }
-        delta.pieces.extend(pieces);
+        false
     }
 }
 

@@ -70,7 +70,11 @@ fn admit(model: &LoadedModel, cx: &RequestContext, input: &Input, options: &Opti
 
 impl Generation {
     fn submit(lease: Lease, cx: RequestContext, request: GenerationRequest) -> Result<Self, ApiError> {
-        let (model, GenerationRequest { input, options }) = (lease.model, request);
+        let (model, GenerationRequest { input, mut options }) = (lease.model, request);
+        // An answer that ends with `stop` must fit its format.
+        if input.has_format() {
+            options.stop.clear();
+        }
         admit(&model, &cx, &input, &options)?;
         let plans = request::plan(&model, input, &options, cx.deadline)?;
         let prompt_tokens = plans.iter().map(|plan| plan.request.prompt.len()).sum();

@@ -28,6 +28,14 @@ pub struct Delta {
     pub finish: Option<Finish>,
 }
 
+impl Delta {
+    pub(super) fn add_content(&mut self, text: String) {
+        if !text.is_empty() {
+            self.pieces.push(Piece::Content(text));
+        }
+    }
+}
+
 pub struct ScoredToken {
     pub id: u32,
     /// The first token of an echoed prompt has none.

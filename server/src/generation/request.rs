@@ -9,7 +9,7 @@ use crate::context::random_seed;
 use crate::error::{ApiError, ParamNames};
 use crate::limits;
 use crate::loader::LoadedModel;
-use crate::prompt::{Chat, Format, PromptError, Prompter, ReplyParser};
+use crate::prompt::{Chat, Format, PromptError, Prompter, ReplyParser, Tool};
 
 /// Tokens for each wake-up when nothing waits on them. A wake-up took 85 µs on a two-core cloud machine.
 const UNWATCHED_BURST: usize = 32;
@@ -80,19 +80,24 @@ impl Input {
         }
     }
 
-    pub(super) fn may_need_grammar(&self) -> bool {
+    fn format_and_tools(&self) -> (&Format, &[Tool]) {
         match self {
-            Self::Chat(chat) => chat.format != Format::Text || !chat.tools.is_empty(),
-            Self::Prompts { format, .. } => *format != Format::Text,
+            Self::Chat(chat) => (&chat.format, &chat.tools),
+            Self::Prompts { format, .. } => (format, &[]),
         }
+    }
+
+    pub(super) fn has_format(&self) -> bool {
+        *self.format_and_tools().0 != Format::Text
+    }
+
+    pub(super) fn may_need_grammar(&self) -> bool {
+        self.has_format() || !self.format_and_tools().1.is_empty()
     }
 
     /// The text of its schemas, choices and patterns, and the field that has them.
     pub(super) fn grammar_bytes(&self, names: ParamNames) -> (usize, &'static str) {
-        let (format, tools) = match self {
-            Self::Chat(chat) => (&chat.format, &chat.tools[..]),
-            Self::Prompts { format, .. } => (format, &[][..]),
-        };
+        let (format, tools) = self.format_and_tools();
         let of_format = match format {
             Format::Text | Format::JsonObject => 0,
             Format::JsonSchema(schema) => schema.to_string().len(),
@@ -158,8 +163,11 @@ pub(super) fn plan(
         let room = context.saturating_sub(prompt.tokens.len());
         let default_cap = model.options.default_max_tokens.get().min(room).max(options.min_tokens).max(1);
         let scored = options.top_logprobs.filter(|_| prompt.echo.is_some());
+        // A caller's stop token would cut what a grammar promises.
+        let own_stops = if prompt.grammar.is_some() { &[] } else { &options.stop_tokens[..] };
         let request = Request {
             prompt: prompt.tokens,
+            stop_tokens: [&shared.stop_tokens, own_stops].concat(),
             max_tokens: options.max_tokens.unwrap_or(default_cap),
             score_prompt: scored.map(|top_logprobs| PromptScoring { from: 1, top_logprobs }),
             grammar: prompt.grammar,
@@ -188,7 +196,7 @@ impl Options {
             |text| model.prompter.tokenizer().encode_plain(text, model.engine.max_model_len()).ok();
         Ok(Request {
             min_tokens: self.min_tokens,
-            stop_tokens: [end_tokens, &self.stop_tokens].concat(),
+            stop_tokens: end_tokens.to_vec(),
             sampling: self.sampling(model.prompter.sampling_defaults()),
             top_logprobs: self.top_logprobs,
             cache_salt: self.cache_salt.clone(),

@@ -47,7 +47,16 @@ async fn a_bad_chat_field_is_named_before_any_stream_starts() {
         (json!({"tools": [{"type": "custom", "custom": {"name": "f"}}]}), "tools[0]"),
         (json!({"tool_choice": "required"}), "tool_choice"),
         (json!({"response_format": {"type": "yaml"}}), "response_format.type"),
-        (json!({"response_format": {"type": "json_schema"}}), "response_format.json_schema"),
+        (json!({"response_format": {"type": "json_schema"}}), "response_format.json_schema.schema"),
+        (
+            json!({"response_format": {"type": "json_schema", "json_schema": {"type": "object"}}}),
+            "response_format.json_schema.schema",
+        ),
+        (
+            json!({"messages": [{"role": "user", "content": [{"type": "text", "text": 5}]}]}),
+            "messages[0].content[0].text",
+        ),
+        (json!({"documents": [{"text": "a"}]}), "documents"),
         (json!({"response_format": {"type": "json_object"}, "guided_regex": "a"}), "guided_regex"),
         (json!({"guided_regex": "(["}), "guided_regex"),
         (json!({"guided_json": "{"}), "guided_json"),
@@ -97,6 +106,8 @@ async fn a_bad_response_field_is_named() {
         (json!({"input": [{"type": "function_call_output", "output": "1"}]}), "input[0].call_id"),
         (json!({"tools": [{"type": "web_search"}]}), "tools[0]"),
         (json!({"text": {"format": bad_schema}}), "text.format"),
+        (json!({"text": {"format": {"type": "json_schema"}}}), "text.format.schema"),
+        (json!({"input": [{"role": "user", "content": "a"}, {"role": "usr"}]}), "input[1].role"),
         (json!({"max_output_tokens": 0}), "max_output_tokens"),
         (json!({"background": true}), "background"),
         (json!({"n": 2}), "n"),
@@ -126,6 +137,12 @@ async fn an_overflow_gives_the_limit_and_the_counts() {
     }
     let full = json!({"prompt": vec![504; 8192]});
     assert_eq!(server.refusal(COMPLETIONS, full, 400).await["code"], "context_length_exceeded");
+}
+
+#[tokio::test]
+async fn a_wrong_type_is_explained_in_json_terms() {
+    let error = Server::shared().refusal(CHAT, ask("Hi", json!({"max_tokens": -1})), 400).await;
+    assert!(error["message"].as_str().unwrap().ends_with("expected a whole number, 0 or more."), "{error}");
 }
 
 #[tokio::test]
@@ -162,9 +179,8 @@ async fn a_body_saved_on_windows_reads_like_a_clean_one() {
 #[tokio::test]
 async fn a_failure_after_the_headers_is_an_error_event() {
     let server = Server::shared();
-    // The grammar needs the very tokens that `min_tokens` forbids.
-    let digit = server.post("/tokenize", json!({"prompt": "7"})).await["tokens"].take();
-    let impossible = json!({"guided_regex": "7+", "min_tokens": 4, "stop_token_ids": digit});
+    // The grammar allows only the end token, which `min_tokens` forbids.
+    let impossible = json!({"guided_choice": [""], "min_tokens": 4});
     let error = server.refusal(CHAT, ask("Hi", impossible.clone()), 400).await;
     assert_eq!(
         server.events(CHAT, ask("Hi", impossible.clone())).await.pop().unwrap(),

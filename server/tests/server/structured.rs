@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{CHAT, Server, ask, joined};
+use crate::support::{CHAT, Server, ask, joined, merged};
 
 pub fn object(properties: Value) -> Value {
     let required: Vec<&String> = properties.as_object().unwrap().keys().collect();
@@ -78,6 +78,22 @@ async fn a_named_tool_is_called_whole_and_streamed() {
         ["set_alarm", arguments]
     );
     assert_eq!(joined(&events, "/choices/0/finish_reason"), "tool_calls");
+}
+
+#[tokio::test]
+async fn stops_never_cut_a_call_or_a_format() {
+    let server = Server::shared();
+    let quote = server.post("/tokenize", json!({"prompt": "{\"}"})).await["tokens"].take();
+    let stops = json!({"stop": ["\n", "}", "\"", "e"], "stop_token_ids": quote});
+    let formatted = ask("Hi", json!({"guided_json": object(json!({"open": {"type": "boolean"}}))}));
+    for body in [with_tools(json!("required")), formatted] {
+        let ending = async |body| {
+            let choice = &server.post(CHAT, body).await["choices"][0];
+            let message = &choice["message"];
+            json!([message["content"], message["tool_calls"][0]["function"], choice["finish_reason"]])
+        };
+        assert_eq!(ending(merged(body.clone(), stops.clone())).await, ending(body).await);
+    }
 }
 
 #[tokio::test]

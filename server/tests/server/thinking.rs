@@ -34,6 +34,9 @@ async fn a_thinking_model_is_served_with_its_own_defaults() {
     let events = server.events(CHAT, story(json!({"temperature": 2, "min_tokens": 16}))).await;
     assert_eq!(joined(&events, "/choices/0/delta/reasoning_content"), message["reasoning_content"]);
 
+    let unstopped = server.post(CHAT, story(json!({"stop": " ", "max_tokens": 6}))).await;
+    assert_eq!(unstopped["choices"][0]["finish_reason"], "length", "a stop string cut a thought");
+
     let plain = server.answer(story(json!({"chat_template_kwargs": {"enable_thinking": false}}))).await;
     assert!(!plain.is_empty() && plain == server.answer(story(json!({"reasoning_effort": "none"}))).await);
     assert_reasoning_items_return(&server).await;

@@ -1,6 +1,7 @@
 //! A chat request's own fields.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
@@ -40,9 +41,11 @@ pub struct ChatRequest {
     #[schema(ignore, value_type = Value)]
     audio: Refused,
     #[schema(ignore, value_type = Value)]
-    functions: Refused,
+    functions: Option<Vec<IgnoredAny>>,
     #[schema(ignore, value_type = Value)]
-    function_call: Refused,
+    function_call: Option<Value>,
+    #[schema(ignore, value_type = Value)]
+    documents: Refused,
     #[schema(ignore, value_type = Value)]
     web_search_options: Refused,
 }
@@ -85,13 +88,18 @@ impl ChatRequest {
         refuse(&[
             ("modalities", other_modality, "this server writes only text"),
             ("audio", self.audio.is_some(), "this server writes only text"),
-            ("functions", self.functions.is_some(), "use `tools`"),
-            ("function_call", self.function_call.is_some(), "use `tool_choice`"),
+            (
+                "functions",
+                self.functions.as_ref().is_some_and(|functions| !functions.is_empty()),
+                "use `tools`",
+            ),
+            ("function_call", self.function_call.as_ref().is_some_and(Value::is_object), "use `tool_choice`"),
             (
                 "web_search_options",
                 self.web_search_options.is_some(),
                 "offer search as a function in `tools`",
             ),
+            ("documents", self.documents.is_some(), "pass them in `chat_template_kwargs`"),
             ("echo", self.echo == Some(true), "use /v1/completions"),
         ])?;
         let alternatives = within("top_logprobs", self.top_logprobs, 0..=limits::TOP_LOGPROBS)?.unwrap_or(0);

@@ -10,6 +10,7 @@ use crate::api::conversation::{self, Content, Role, Tool, ToolChoice};
 use crate::api::extract::missing_field;
 use crate::api::format::ResponseFormat;
 use crate::api::parameters::{Refused, refuse, within};
+use crate::api::text_or_list::TextOrList;
 use crate::error::ApiError;
 use crate::limits;
 use crate::prompt::{self, Chat, Message, ToolCall};
@@ -57,10 +58,7 @@ struct ReasoningConfig {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(
-    untagged,
-    expecting = "expected a string, or a list of messages, function calls, their outputs and reasoning"
-)]
+#[serde(untagged, from = "TextOrList<InputItem>")]
 #[schema(as = ResponseInput)]
 pub enum Input {
     Text(String),
@@ -109,6 +107,15 @@ impl ResponseRequest {
             template_kwargs: conversation::template_kwargs(self.chat_template_kwargs, effort.as_deref()),
             ..conversation::with_tools(self.tools, self.tool_choice, self.parallel_tool_calls)?
         })
+    }
+}
+
+impl From<TextOrList<InputItem>> for Input {
+    fn from(field: TextOrList<InputItem>) -> Self {
+        match field {
+            TextOrList::Text(text) => Self::Text(text),
+            TextOrList::List(list) => Self::Items(list),
+        }
     }
 }
 
