@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Json
-from target import CHAT, Target, ask, serving
+from subject import CHAT, Server, ask, serving
 
 ROUNDS = 5
 COMPLETIONS = "/v1/completions"
@@ -35,8 +35,8 @@ def noise(prompt_tokens: int, output_tokens: int) -> Json:
     return {"prompt": prompt, "max_tokens": output_tokens, "ignore_eos": True, "seed": 1}
 
 
-def reply(target: Target, path: str, body: Json) -> Json:
-    status, payload = target.fetch(path, body)
+def reply(server: Server, path: str, body: Json) -> Json:
+    status, payload = server.fetch(path, body)
     if status != 200:
         raise RuntimeError(f"{path} answered {status}: {payload!r}")
     answer: Json = json.loads(payload)
@@ -59,16 +59,16 @@ def speculation() -> None:
             print(f"speculation, {name}: {gain:.2f}x over {pairs[0][0]['usage']['completion_tokens']} tokens")
 
 
-def arrivals(target: Target, body: Json) -> Iterator[float]:
-    with target.send(COMPLETIONS, {**body, "stream": True}) as connection:
+def arrivals(server: Server, body: Json) -> Iterator[float]:
+    with server.send(COMPLETIONS, {**body, "stream": True}) as connection:
         yield from (time.perf_counter() for line in connection.getresponse() if line.startswith(b"data: {"))
 
 
 def fairness(*flags: str) -> None:
-    with serving(*flags) as target, ThreadPoolExecutor(1) as pool:
-        stream = arrivals(target, noise(16, 2000))
+    with serving(*flags) as server, ThreadPoolExecutor(1) as pool:
+        stream = arrivals(server, noise(16, 2000))
         times = [next(stream)]
-        prefill = pool.submit(reply, target, COMPLETIONS, noise(4000, 1))
+        prefill = pool.submit(reply, server, COMPLETIONS, noise(4000, 1))
         times += itertools.takewhile(lambda _: not prefill.done(), stream)
         seconds = prefill.result()["timings"]["prefill_ms"] / 1000
     stall = max(later - earlier for earlier, later in itertools.pairwise(times))
@@ -83,7 +83,7 @@ def fewer_cpus() -> None:
         os.sched_setaffinity(0, allowed)
         with serving() as every:
             pairs = [
-                [reply(target, COMPLETIONS, noise(512, 64)) for target in (one, every)] for _ in range(ROUNDS)
+                [reply(server, COMPLETIONS, noise(512, 64)) for server in (one, every)] for _ in range(ROUNDS)
             ]
     decode = statistics.median(decode_rate(few) / decode_rate(many) for few, many in pairs)
     prefill = statistics.median(
@@ -94,10 +94,10 @@ def fewer_cpus() -> None:
 
 def load(clients: int, prompt_tokens: int, output_tokens: int) -> None:
     bodies = [noise(prompt_tokens, output_tokens) for _ in range(clients)]
-    with serving() as target, ThreadPoolExecutor(clients) as pool:
+    with serving() as server, ThreadPoolExecutor(clients) as pool:
         start = time.perf_counter()
-        list(pool.map(lambda body: reply(target, COMPLETIONS, body), bodies))
-        seconds, peak = time.perf_counter() - start, target.memory_mb("VmHWM")
+        list(pool.map(lambda body: reply(server, COMPLETIONS, body), bodies))
+        seconds, peak = time.perf_counter() - start, server.memory_mb("VmHWM")
     print(f"{clients} x ({prompt_tokens} + {output_tokens} tokens): {seconds:.2f} s, {peak:.0f} MB")
 
 
