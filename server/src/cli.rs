@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::http::{HeaderValue, Uri};
-use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::builder::NonEmptyStringValueParser;
+use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, Args, Parser, Subcommand};
 use tealight_engine::{InstructionSet, Precision};
 use tracing::level_filters::LevelFilter;
 
@@ -38,9 +39,9 @@ impl Command {
         // A named command is parsed alone, so that a variable meant for serving cannot fail it.
         let first = std::env::args_os().nth(1);
         if first.is_some_and(|word| word.to_str().is_some_and(Self::has_subcommand)) {
-            return Self::parse();
+            return parse();
         }
-        let cli = Cli::parse();
+        let cli: Cli = parse();
         cli.command.unwrap_or(Self::Serve(Box::new(cli.serve)))
     }
 
@@ -50,6 +51,39 @@ impl Command {
             Self::Store(_) => LevelFilter::INFO,
         }
     }
+}
+
+fn parse<P: Parser>() -> P {
+    let mut command =
+        P::command().mut_args(skip_blank_variable).mut_subcommands(|sub| sub.mut_args(skip_blank_variable));
+    let parsed = command
+        .try_get_matches_from_mut(std::env::args_os())
+        .and_then(|matches| P::from_arg_matches(&matches));
+    parsed.unwrap_or_else(|mut error| {
+        if let Some(variable) = variable_at_fault(&error) {
+            let tip = format!("{variable} is set, and gives this option its value unless the flag does");
+            error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        }
+        error.exit()
+    })
+}
+
+/// Compose files and templates set a variable to nothing to leave it out. A blank key stays an error.
+fn skip_blank_variable(argument: Arg) -> Arg {
+    let is_blank = |name| std::env::var(name).is_ok_and(|value| value.trim().is_empty());
+    if argument.get_env().is_some_and(is_blank) && argument.get_id() != "api_key" {
+        argument.env(None)
+    } else {
+        argument
+    }
+}
+
+/// clap names only the flag, even for a value such as Kubernetes' own `TEALIGHT_PORT=tcp://...`.
+fn variable_at_fault(error: &clap::Error) -> Option<String> {
+    let usage = error.get(ContextKind::InvalidArg)?.to_string();
+    let flag = usage.strip_prefix("--")?.split(' ').next()?;
+    let variable = format!("TEALIGHT_{}", flag.to_uppercase().replace('-', "_"));
+    std::env::var_os(&variable).map(|_| variable)
 }
 
 #[derive(Args, Clone)]
@@ -72,7 +106,7 @@ pub struct ServeOptions {
     #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR", help_heading = "Model")]
     pub cache_dir: Option<PathBuf>,
     /// Load the model at start, not on the first request; /health is 503 until then
-    #[arg(long, env = "TEALIGHT_PRELOAD", value_parser = FalseyValueParser::new(), help_heading = "Model")]
+    #[arg(long, env = "TEALIGHT_PRELOAD", value_parser = switch, help_heading = "Model")]
     pub preload: bool,
 
     /// The address to listen on
@@ -96,7 +130,7 @@ pub struct ServeOptions {
     #[arg(value_parser = origin, value_delimiter = ',')]
     pub cors_origins: Vec<HeaderValue>,
     /// Answer SeBS benchmark events at POST /events
-    #[arg(long, env = "TEALIGHT_SEBS", value_parser = FalseyValueParser::new(), help_heading = "Server")]
+    #[arg(long, env = "TEALIGHT_SEBS", value_parser = switch, help_heading = "Server")]
     pub sebs: bool,
     /// off, error, warn, info or debug
     #[arg(
@@ -122,7 +156,7 @@ pub struct ServeOptions {
     #[arg(long, env = "TEALIGHT_KERNELS", value_name = "SET", value_parser = kernels, help_heading = "Engine")]
     pub kernels: Option<InstructionSet>,
     /// Turn off speculative decoding, which changes speed but never output
-    #[arg(long, env = "TEALIGHT_NO_SPECULATION", value_parser = FalseyValueParser::new(), help_heading = "Engine")]
+    #[arg(long, env = "TEALIGHT_NO_SPECULATION", value_parser = switch, help_heading = "Engine")]
     pub no_speculation: bool,
 
     /// The token cap of a request that sets none
@@ -150,6 +184,15 @@ pub struct ServeOptions {
     #[arg(long, env = "TEALIGHT_MAX_CONNECTIONS", value_name = "N", help_heading = "Limits")]
     #[arg(default_value = "1024", value_parser = clap::value_parser!(u16).range(1..))]
     pub max_connections: u16,
+}
+
+/// A word that is neither is refused, since guessing could open a route.
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err("write true or false"),
+    }
 }
 
 /// A key read from a file often ends in a newline, which no header can carry.

@@ -5,7 +5,7 @@ use anyhow::ensure;
 const MB: u64 = 1 << 20;
 const DEFAULT_KV_MB: u64 = 1024;
 const LEAST_KV_MB: u64 = 16;
-/// The program, the tokenizer, one step's activations and requests in progress.
+/// The program, the tokenizer, one step's activations and ordinary requests. A flood of large ones takes more.
 const RESERVED_MB: u64 = 96;
 
 /// The KV budget in bytes: what was asked for, or else the default, lowered to what fits.

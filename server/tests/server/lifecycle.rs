@@ -106,6 +106,22 @@ fn each_start_up_error_says_what_to_do() {
     }
 }
 
+#[tokio::test]
+async fn a_blank_variable_is_absent_and_a_switch_is_never_guessed() {
+    let blanks = ["TEALIGHT_MODEL", "TEALIGHT_THREADS", "TEALIGHT_CORS_ORIGINS", "TEALIGHT_PRELOAD"];
+    let env = [&blanks.map(|name| (name, ""))[..], &[("TEALIGHT_SEBS", "False\r")]].concat();
+    for args in [&[][..], &["serve"]] {
+        Server::start_with_env(args, &env).refusal("/events", json!({}), 404).await;
+    }
+    for (name, value) in
+        [("TEALIGHT_SEBS", "disabled"), ("TEALIGHT_PORT", "tcp://x:1"), ("TEALIGHT_API_KEY", "")]
+    {
+        let output = tealight().env(name, value).output().unwrap();
+        let complaint = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && complaint.contains(name), "{complaint}");
+    }
+}
+
 #[test]
 fn help_lists_the_commands_and_hides_the_key() {
     let printed = |flag| {
