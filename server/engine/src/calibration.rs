@@ -47,12 +47,12 @@ impl InputSizes {
         for row in rows.chunks(sizes.len()).skip(1) {
             sizes.iter_mut().zip(row).for_each(|(size, value)| *size += value.abs() / PROBE_TOKENS as f32);
         }
-        self.0.insert(projection.bytes.start, sizes);
+        self.0.insert(projection.index, sizes);
     }
 
     /// `None` for an embedding that is only looked up, or if the probe overflowed.
     pub fn of(&self, projection: &Projection) -> Option<&[f32]> {
-        let sizes = self.0.get(&projection.bytes.start)?;
+        let sizes = self.0.get(&projection.index)?;
         sizes.iter().all(|size| size.is_finite()).then_some(sizes)
     }
 }

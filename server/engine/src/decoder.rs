@@ -68,6 +68,7 @@ impl Projector {
         if let Some(probe) = &mut self.probe {
             probe.record(projection, input);
         }
+        self.cpu.announce(&model.matrix(model.layout.after(projection)));
         self.cpu.matmul(&model.matrix(projection), input, mode, output);
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Projection {
     pub gated: bool,
     pub shape: MatrixShape,
     pub bytes: Range<usize>,
+    /// Its place among the sections.
+    pub index: usize,
 }
 
 #[derive(Clone)]
@@ -73,6 +75,15 @@ impl Layout {
         let embedding = table("model.embed_tokens");
         let head = head.unwrap_or_else(|| embedding.clone());
         Self { layers, final_norm, head, embedding, sections: builder.sections, bytes: builder.bytes }
+    }
+
+    /// The projection that is used next. After the head, that is the first layer's.
+    pub fn after(&self, projection: &Projection) -> &Projection {
+        let later = self.sections[projection.index + 1..].iter().find_map(|section| match section {
+            Section::Projection(next) if projection.index != self.head.index => Some(next),
+            _ => None,
+        });
+        later.unwrap_or(&self.layers[0].qkv)
     }
 
     pub fn parameters(&self) -> usize {
@@ -152,7 +163,7 @@ impl Builder<'_> {
         };
         let shape = MatrixShape { outputs, inputs, format: self.format, bias };
         let bytes = self.reserve(shape.bytes());
-        let projection = Projection { parts, gated, shape, bytes };
+        let projection = Projection { parts, gated, shape, bytes, index: self.sections.len() };
         self.sections.push(Section::Projection(projection.clone()));
         projection
     }

@@ -20,6 +20,7 @@ mod matmul;
 mod matrix;
 mod pack;
 mod pool;
+mod prefetch;
 mod quantize;
 mod rows;
 mod segment;

@@ -8,11 +8,11 @@ use crate::{
     isa::{Isa, enabled, with_isa},
     lanes::{self, Floats, LANES},
     matrix::{Block, Format, Matrix, MatrixShape, PANEL_OUTPUTS},
+    prefetch::{CACHE_LINE, Prefetcher},
     quantize::{GROUP, Group, groups_in, quantize},
     tile::{Columns, TILE_ROWS, products, with_rows},
 };
 
-const CACHE_LINE: usize = 64;
 
 /// What happens to the products on their way out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,12 @@ impl Activation {
 }
 
 impl Cpu {
+    /// Names the matrix that comes after the next [`Self::matmul`]. Threads that have to wait for
+    /// one another meanwhile start to read it, which keeps memory busy between jobs.
+    pub fn announce(&mut self, matrix: &Matrix) {
+        self.pool.announce(matrix.panel::<u8>(0).as_ptr().addr(), matrix.shape.panel_bytes(), matrix.shape.panels());
+    }
+
     /// Multiplies each row of `input` by the matrix, into the same row of `output`.
     pub fn matmul(&mut self, matrix: &Matrix, input: &[f32], mode: Output, output: &mut [f32]) {
         let MatrixShape { inputs, outputs, format, .. } = matrix.shape;
@@ -108,11 +114,15 @@ impl Product<'_> {
         quantized: &[Group<I::Steps>],
     ) {
         let blocks = self.matrix.panel::<Block<PLANES>>(panel);
-        let mut prefetch = Prefetch::new(blocks, self.rows.div_ceil(I::DOT_ROWS));
+        // The next panel is fetched evenly over this one's passes. A single pass is left to the
+        // hardware, which is a fifth faster without help on Zen 4.
+        let (passes, next) = (self.rows.div_ceil(I::DOT_ROWS), blocks.as_ptr_range().end.addr());
+        let lines = if passes == 1 { 0 } else { (size_of::<Block<PLANES>>() / CACHE_LINE).div_ceil(passes) };
+        let mut next_panel = Prefetcher(next..next + size_of_val(blocks));
         let tiles = quantized.chunks(I::DOT_ROWS * blocks.len());
         for (first_row, tile) in (0..self.rows).step_by(I::DOT_ROWS).zip(tiles) {
             with_rows!(I::DOT_ROWS.min(self.rows - first_row), |ROWS| enabled!(isa, {
-                let sums = quantized_tile::<I, ROWS, PLANES>(isa, blocks, tile.as_chunks().0, &mut prefetch);
+                let sums = quantized_tile::<I, ROWS, PLANES>(isa, blocks, tile.as_chunks().0, || next_panel.fetch(lines));
                 self.write(isa, panel, first_row, &sums);
             }));
         }
@@ -157,11 +167,11 @@ fn quantized_tile<I: Isa, const ROWS: usize, const PLANES: usize>(
     isa: I,
     blocks: &[Block<PLANES>],
     groups: &[[Group<I::Steps>; ROWS]],
-    prefetch: &mut Prefetch,
+    mut before_block: impl FnMut(),
 ) -> [[I::Lanes; 2]; ROWS] {
     let mut sums = [[isa.splat(0.0); 2]; ROWS];
     for (block, rows) in blocks.iter().zip(groups) {
-        prefetch.step(isa);
+        before_block();
         let dots = isa.dot(block, rows);
         for half in 0..2 {
             let weight_scales = isa.load_f16(&block.scales[half]);
@@ -185,27 +195,4 @@ fn float_tile<I: Isa, const ROWS: usize>(
     }
     let [low, high] = halves.map(|half| products(isa, rows, once(Columns { vectors: [half], ahead: None })));
     from_fn(|row| [low[row][0], high[row][0]])
-}
-
-/// Fetches the next panel evenly over the passes that this one takes.
-struct Prefetch {
-    next: *const u8,
-    lines_per_block: usize,
-}
-
-impl Prefetch {
-    /// A single pass is left to the hardware, which is a fifth faster without help on Zen 4.
-    #[inline(always)]
-    fn new<T>(panel: &[T], passes: usize) -> Self {
-        let lines_per_block = if passes == 1 { 0 } else { (size_of::<T>() / CACHE_LINE).div_ceil(passes) };
-        Self { next: panel.as_ptr_range().end.cast(), lines_per_block }
-    }
-
-    #[inline(always)]
-    fn step<I: Isa>(&mut self, isa: I) {
-        for _ in 0..self.lines_per_block {
-            isa.prefetch(self.next);
-            self.next = self.next.wrapping_add(CACHE_LINE);
-        }
-    }
 }

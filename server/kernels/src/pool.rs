@@ -17,12 +17,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::disjoint::Disjoint;
+use crate::{disjoint::Disjoint, prefetch::Prefetcher};
 
 /// Longer than the pause between two steps, so that a worker stays awake through an answer.
 const PATIENCE: Duration = Duration::from_micros(500);
 /// About 20 µs on Zen 4. After that a waiting thread offers its core to others.
 const SPINS_BEFORE_YIELDING: usize = 1024;
+
+/// Reading ahead while waiting makes decoding 3 to 5% faster on Zen 4, and more lines at a time less so.
+const LINES_PER_POLL: usize = 2;
+const READ_AHEAD_BYTES: usize = 256 << 10;
 
 /// Calls the task behind the pointer for each index of the range.
 type Trampoline = unsafe fn(*const (), Range<usize>);
@@ -32,6 +36,8 @@ pub struct Pool {
     workers: Vec<JoinHandle<()>>,
     /// The sum that the `finished` counts reach when the current job is done.
     due: usize,
+    /// What each thread will read first in a later job.
+    upcoming: Vec<Range<usize>>,
 }
 
 #[repr(align(128))]
@@ -53,6 +59,8 @@ struct Desk {
     trampoline: AtomicPtr<()>,
     /// How many indices this thread has ever finished.
     finished: AtomicUsize,
+    /// The start and end of the addresses to fetch when the job is done.
+    upcoming: [AtomicUsize; 2],
 }
 
 impl Desk {
@@ -78,6 +86,10 @@ impl Desk {
     }
 }
 
+fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
+    (count * thread).div_ceil(threads)..(count * (thread + 1)).div_ceil(threads)
+}
+
 fn pack(indices: Range<usize>) -> u64 {
     indices.start as u64 | (indices.end as u64) << 32
 }
@@ -95,7 +107,7 @@ impl Pool {
             panicked: AtomicBool::new(false),
             panic: Mutex::default(),
         });
-        let mut pool = Self { shared, workers: Vec::new(), due: 0 };
+        let mut pool = Self { shared, workers: Vec::new(), due: 0, upcoming: vec![0..0; threads.max(1)] };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
             pool.workers
@@ -106,6 +118,16 @@ impl Pool {
 
     pub(crate) fn threads(&self) -> usize {
         self.shared.desks.len()
+    }
+
+    /// Says that a later job will read `count` parts of `size` bytes from `address`, one an index.
+    pub(crate) fn announce(&mut self, address: usize, size: usize, count: usize) {
+        let threads = self.threads();
+        for (thread, upcoming) in self.upcoming.iter_mut().enumerate() {
+            let share = share(count, thread, threads);
+            let start = address + share.start * size;
+            *upcoming = start..start + READ_AHEAD_BYTES.min(share.len() * size);
+        }
     }
 
     /// Calls `task` with the number and contents of each chunk of `items`, in parallel.
@@ -148,7 +170,9 @@ impl Pool {
         for (index, desk) in shared.desks.iter().enumerate().rev() {
             desk.task.store((&raw const task).cast_mut().cast(), Relaxed);
             desk.trampoline.store(trampoline::<F> as Trampoline as *mut (), Relaxed);
-            desk.offer((count * index).div_ceil(threads)..(count * (index + 1)).div_ceil(threads));
+            desk.upcoming[0].store(self.upcoming[index].start, Relaxed);
+            desk.upcoming[1].store(self.upcoming[index].end, Relaxed);
+            desk.offer(share(count, index, threads));
         }
         // A worker that parks just now misses this job, and is woken for the next.
         if shared.parked.load(Relaxed) > 0 {
@@ -158,7 +182,8 @@ impl Pool {
         self.due += count;
         let finished = || shared.desks.iter().map(|desk| desk.finished.load(Acquire)).sum::<usize>();
         shared.work(0);
-        while !spin_until(|| finished() == self.due) {
+        let mut prefetcher = Prefetcher(self.upcoming[0].clone());
+        while !wait_until(&mut prefetcher, || finished() == self.due) {
             thread::yield_now();
         }
         // The flag spares each job a write to a line that every thread reads.
@@ -186,9 +211,13 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self, thread: usize) {
-        let mut idle_since = None;
+        let (desk, mut idle_since, mut prefetcher) = (&self.desks[thread], None, Prefetcher::default());
         loop {
-            if spin_until(|| self.desks[thread].has_work()) {
+            if wait_until(&mut prefetcher, || desk.has_work()) {
+                let [start, end] = desk.upcoming.each_ref().map(|address| address.load(Relaxed));
+                if end != prefetcher.0.end {
+                    prefetcher = Prefetcher(start..end);
+                }
                 self.work(thread);
                 idle_since = None;
             } else if self.stopping.load(SeqCst) {
@@ -221,7 +250,8 @@ impl Shared {
                     }
                 }));
                 if let Err(payload) = outcome {
-                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                    // Dropping an earlier payload could panic here, where nothing may unwind.
+                    std::mem::forget(self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload));
                     self.panicked.store(true, Relaxed);
                 }
                 own.finished.store(own.finished.load(Relaxed) + count, Release);
@@ -230,11 +260,13 @@ impl Shared {
     }
 }
 
-fn spin_until(condition: impl Fn() -> bool) -> bool {
-    (0..SPINS_BEFORE_YIELDING).any(|_| {
-        condition() || {
-            std::hint::spin_loop();
-            false
+/// Waits for a short while, fetching memory if there is any to fetch. False if that was not enough.
+fn wait_until(prefetcher: &mut Prefetcher, condition: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS_BEFORE_YIELDING {
+        if condition() {
+            return true;
         }
-    })
+        if prefetcher.0.is_empty() { std::hint::spin_loop() } else { prefetcher.fetch(LINES_PER_POLL) }
+    }
+    false
 }

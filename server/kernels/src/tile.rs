@@ -5,6 +5,7 @@ use half::f16;
 use crate::{
     isa::{Isa, enabled},
     lanes::{Floats, LANES},
+    prefetch::prefetch,
 };
 
 /// The most rows in any tile.
@@ -77,7 +78,7 @@ pub(crate) fn products<'a, I: Isa, V: Vector + 'a, const ROWS: usize, const COLU
                     let vector = unsafe { columns[column].get_unchecked(step) };
                     vectors[column] = vector.load(isa);
                     if let Some(bytes) = ahead {
-                        isa.prefetch(std::ptr::from_ref(vector).cast::<u8>().wrapping_offset(bytes));
+                        prefetch(std::ptr::from_ref(vector).addr().wrapping_add_signed(bytes));
                     }
                 }
                 for row in 0..ROWS {

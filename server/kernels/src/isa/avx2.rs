@@ -191,9 +191,4 @@ impl Isa for Avx2 {
         }
         floats
     }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        simd!(_mm_prefetch::<_MM_HINT_T0>(address.cast()));
-    }
 }

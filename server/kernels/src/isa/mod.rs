@@ -65,9 +65,6 @@ pub(crate) trait Isa: Copy + Send + Sync {
         block: &Block<PLANES>,
         rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS];
-
-    /// Starts to load a cache line. The address need not be valid.
-    fn prefetch(self, address: *const u8);
 }
 
 /// A set of kernels that this CPU can run.

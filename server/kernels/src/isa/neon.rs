@@ -201,10 +201,4 @@ impl Isa for Neon {
         }
         floats
     }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch never faults and changes no visible state.
-        unsafe { asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags)) }
-    }
 }

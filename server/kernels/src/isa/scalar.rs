@@ -93,6 +93,4 @@ impl Isa for Scalar {
         }
         sums
     }
-
-    fn prefetch(self, _address: *const u8) {}
 }
