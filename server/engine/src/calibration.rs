@@ -37,7 +37,7 @@ impl InputSizes {
         decoder.projector.probe = Some(Self::default());
         decoder.forward(model, &batch)?;
         let mut sizes = decoder.projector.probe.take().unwrap_or_default();
-        sizes.record(&model.layout.head, decoder.outputs(model, 0..PROBE_TOKENS));
+        sizes.record(&model.layout.head, decoder.outputs());
         Ok(sizes)
     }
 

@@ -9,7 +9,7 @@ use candle_core::{CpuStorage, Device, InplaceOp1, Result, Tensor};
 use tealight_kernels::{Attention, Cpu, KvCache, Output, Span};
 
 use crate::{
-    Model,
+    Model, ModelConfig,
     calibration::InputSizes,
     config::Activation,
     layout::{Gains, Layer, Projection},
@@ -29,13 +29,19 @@ pub(crate) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Adds a span's tokens. Logits are wanted from position `first_output` on.
-    pub fn push(&mut self, span: Span<'a>, tokens: impl IntoIterator<Item = u32>, first_output: usize) {
+    /// Adds a span's tokens. Logits are wanted from `first_output` on; it returns those positions.
+    pub fn push(
+        &mut self,
+        span: Span<'a>,
+        tokens: impl IntoIterator<Item = u32>,
+        first_output: usize,
+    ) -> Range<usize> {
         self.tokens.extend(tokens);
         let outputs = first_output.clamp(span.positions.start, span.positions.end)..span.positions.end;
         self.output_rows.extend((self.tokens.len() - outputs.len()..self.tokens.len()).map(|row| row as u32));
-        self.output_spans.push(Span { positions: outputs, pages: span.pages });
+        self.output_spans.push(Span { positions: outputs.clone(), pages: span.pages });
         self.spans.push(span);
+        outputs
     }
 }
 
@@ -105,19 +111,16 @@ impl Decoder {
         fused("norm", &hidden, |hidden| self.normalize(model, &layout.final_norm, hidden))
     }
 
-    /// The final hidden states of some of the last batch's output rows.
-    pub fn outputs(&self, model: &Model, rows: Range<usize>) -> &[f32] {
-        let width = model.config().hidden_size;
-        &self.scratch.normed[rows.start * width..rows.end * width]
+    /// The final hidden states of the last batch's output rows, if it was the largest so far.
+    pub fn outputs(&self) -> &[f32] {
+        &self.scratch.normed
     }
 
     /// The logits of some of the last batch's output rows, with the threads to sample them on.
     pub fn logits(&mut self, model: &Model, rows: Range<usize>) -> (&mut [f32], &mut Cpu) {
-        let (width, logits) = (model.config().hidden_size, rows.len() * model.config().vocab_size);
-        let (input, logits) = (
-            &self.scratch.normed[rows.start * width..rows.end * width],
-            sized(&mut self.scratch.logits, logits),
-        );
+        let ModelConfig { hidden_size, vocab_size, .. } = *model.config();
+        let input = &self.scratch.normed[rows.start * hidden_size..rows.end * hidden_size];
+        let logits = sized(&mut self.scratch.logits, rows.len() * vocab_size);
         self.projector.apply(model, &model.layout.head, input, Output::Store, logits);
         (logits, &mut self.projector.cpu)
     }

@@ -3,7 +3,9 @@
 use std::{
     io,
     num::NonZero,
+    panic::{self, AssertUnwindSafe},
     path::PathBuf,
+    process,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering::SeqCst},
@@ -142,7 +144,11 @@ impl Engine {
         };
         worker.publish_stats();
         let (inbox, arrivals) = mpsc::channel();
-        thread::Builder::new().name("engine".into()).spawn(move || worker.run(&arrivals))?;
+        // A step's panic is handled within. After any other, a restart beats a server that only hangs.
+        let run = move || {
+            panic::catch_unwind(AssertUnwindSafe(|| worker.run(&arrivals))).map_err(|_| process::abort())
+        };
+        thread::Builder::new().name("engine".into()).spawn(run)?;
         Ok(Self { inbox, shared, config, max_model_len, max_queue: options.max_queue })
     }
 
@@ -225,7 +231,7 @@ mod tests {
             Model::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/packs/v1/q8.pack").as_ref()).unwrap();
         let engine = Engine::start(model, EngineOptions::default()).unwrap();
         // `submit` would refuse this token. The first prompt fills the step, so the second sits it out.
-        let (entries, mut events): (Vec<_>, Vec<_>) = [vec![u32::MAX; 500], vec![1; 20]]
+        let (entries, mut events): (Vec<_>, Vec<_>) = [vec![u32::MAX; 300], vec![1; 400]]
             .map(|prompt| Job::entry(Request { prompt, max_tokens: 2, ..Request::default() }))
             .into_iter()
             .unzip();

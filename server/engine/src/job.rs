@@ -1,6 +1,6 @@
 //! One request's way from logits to events: scoring, sampling, checking drafts, and ending.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tealight_kernels::InstructionSet;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -13,8 +13,8 @@ use crate::{
     scores::score,
 };
 
-/// Forced tokens are certain, so they are limited only to keep a step short.
-const MAX_FORCED_TOKENS: usize = 31;
+/// A slow grammar gets no further through a draft than this allows, since other streams wait.
+const DRAFT_PATIENCE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Job {
     events: UnboundedSender<Event>,
@@ -38,6 +38,8 @@ pub(crate) struct Job {
     started: Option<Instant>,
     /// How many tokens of this step's draft have proved right.
     accepted: usize,
+    /// Whether the draft came from the drafter, not from the grammar.
+    guessed: bool,
     outcome: Option<Result<FinishReason, GenerationError>>,
 }
 
@@ -64,6 +66,7 @@ impl Job {
             submitted: Instant::now(),
             started: None,
             accepted: 0,
+            guessed: false,
             outcome: None,
         };
         let next_scored =
@@ -113,21 +116,21 @@ impl Job {
         std::mem::take(&mut self.held).into_iter().for_each(|token| self.send(token));
     }
 
-    /// The tokens that the grammar forces, or else up to `max_guesses` guessed ones.
-    pub fn draft(&mut self, sequence: &Sequence, max_guesses: usize) -> Vec<u32> {
+    /// The tokens that the grammar forces, or else guessed ones.
+    pub fn draft(&mut self, sequence: &Sequence, max_forced: usize, max_guesses: usize) -> Vec<u32> {
         let room = (self.prompt_len + self.max_tokens).saturating_sub(sequence.tokens.len() + 1);
-        let mut draft = self.grammar.as_mut().map(Grammar::forced_tokens).unwrap_or_default();
-        if draft.is_empty() {
-            draft = self.drafter.draft(max_guesses);
-        }
-        draft.truncate(room.min(MAX_FORCED_TOKENS));
+        let grammar = self.grammar.as_mut().filter(|_| max_forced > 0);
+        let forced = grammar.map(Grammar::forced_tokens).unwrap_or_default();
+        self.guessed = forced.is_empty();
+        let mut draft = if self.guessed { self.drafter.draft(max_guesses) } else { forced };
+        draft.truncate(room.min(max_forced));
         draft
     }
 
-    /// How many tokens of the step's draft were right.
-    pub fn settle_draft(&mut self) -> usize {
-        self.drafter.learn(self.accepted);
-        std::mem::take(&mut self.accepted)
+    /// How many tokens of the step's draft were right, if they were guesses.
+    pub fn settle_draft(&mut self) -> Option<usize> {
+        let accepted = std::mem::take(&mut self.accepted);
+        self.guessed.then_some(accepted).inspect(|&accepted| self.drafter.learn(accepted))
     }
 
     /// Takes the logits of consecutive positions, from `first_position` on.
@@ -138,7 +141,7 @@ impl Job {
         first_position: usize,
         rows: impl Iterator<Item = &'a mut [f32]>,
     ) {
-        let mut prompt_scores = Vec::new();
+        let (mut prompt_scores, start) = (Vec::new(), Instant::now());
         for (next, logits) in (first_position + 1..).zip(rows) {
             if self.outcome.is_some() || !self.follows_from(sequence, next) {
                 break;
@@ -156,6 +159,9 @@ impl Job {
                 self.send_prefilled(sequence);
             }
             self.outcome = self.generate(set, sequence, logits).transpose();
+            if start.elapsed() > DRAFT_PATIENCE {
+                break;
+            }
         }
         self.send_prompt_scores(&mut prompt_scores);
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tealight_kernels::{MappedFile, Matrix, Norm};
 
 use crate::{
@@ -57,8 +58,11 @@ impl Model {
         self.header.precision
     }
 
-    pub(crate) fn header_checksum(&self) -> Checksum {
-        self.container.checksum
+    /// Tells models apart, fine-tunes too, from the header and the start of each layer's first matrix.
+    pub(crate) fn fingerprint(&self) -> Checksum {
+        let starts = self.layout.layers.iter().map(|layer| &self.container.data()[layer.qkv.bytes.clone()]);
+        let samples = starts.map(|matrix| &matrix[..matrix.len().min(8192)]);
+        samples.fold(Sha256::new_with_prefix(self.container.checksum), Sha256::chain_update).finalize().into()
     }
 
     pub(crate) fn matrix(&self, projection: &Projection) -> Matrix<'_> {

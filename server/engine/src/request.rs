@@ -10,7 +10,7 @@ pub struct Request {
     pub prompt: Vec<u32>,
     /// Zero reads the prompt, which caches and can score it, and generates nothing.
     pub max_tokens: usize,
-    /// Stop tokens cannot be drawn until this many tokens exist.
+    /// Stop tokens cannot be drawn until this many tokens exist. A complete grammar still ends it.
     pub min_tokens: usize,
     /// A stop token is sent like any other, and then the sequence ends. Leave empty to ignore them.
     pub stop_tokens: Vec<u32>,
@@ -77,7 +77,8 @@ impl Default for Sampling {
     }
 }
 
-/// A request's events come in the order listed. The last is always `Finished` or `Failed`.
+/// A request's events come in the order listed. The last is `Finished` or `Failed`, unless the
+/// engine is dropped first.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// Scores of the next prompt tokens, a slice at a time.

@@ -1,4 +1,4 @@
-//! Draws a token from a row of logits, without sorting the vocabulary.
+//! Draws a token from a row of logits. Top-k and top-p sort only the tokens that are likely enough.
 
 use std::collections::{BTreeMap, BTreeSet};
 

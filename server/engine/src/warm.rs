@@ -18,7 +18,7 @@ const KIND: Kind = *b"TEALWARM";
 /// The data is each prefix's pages, in order.
 #[derive(Serialize, Deserialize)]
 struct Header {
-    /// The header checksum of the pack that computed them.
+    /// The fingerprint of the pack that computed them.
     model: Checksum,
     /// Each is a whole number of pages.
     prefixes: Vec<Vec<u32>>,
@@ -44,7 +44,7 @@ pub fn bake_prefixes(
         return Err(PackError::Prefixes(format!("token {token} is outside the model's vocabulary")));
     }
     let prefixes = prefixes.iter().map(|tokens| tokens.as_chunks::<PAGE_TOKENS>().0.concat()).collect();
-    let header = Header { model: model.header_checksum(), prefixes };
+    let header = Header { model: model.fingerprint(), prefixes };
     container::write_head(KIND, &header, header.data_len(&model), out)?;
 
     let pages: Vec<u32> = (0..=(longest / PAGE_TOKENS) as u32).collect();
@@ -83,7 +83,7 @@ pub(crate) fn restore(
     pool: &mut PagePool,
 ) -> Result<(), PackError> {
     let (header, container) = Container::open::<Header>(KIND, path)?;
-    if header.model != model.header_checksum() || header.data_len(model) != container.data().len() {
+    if header.model != model.fingerprint() || header.data_len(model) != container.data().len() {
         return Err(PackError::unusable(
             path,
             "it was computed with another model or precision; pack it again",

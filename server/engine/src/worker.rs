@@ -7,7 +7,7 @@ use std::{
         Arc,
         mpsc::{Receiver, TryRecvError},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use tealight_kernels::Span;
@@ -24,6 +24,12 @@ use crate::{
 const LOGIT_ROWS: usize = 24;
 /// Guesses fill a step up to this many rows. Beyond that, rows are no longer nearly free.
 const SPECULATION_ROWS: usize = 12;
+/// Tokens that a grammar forces are certain, so they may fill a step further.
+const FORCED_ROWS: usize = 48;
+/// How long a step may take when it holds a chunk of prefill and streams are waiting for it.
+const STREAM_PAUSE: Duration = Duration::from_millis(80);
+/// Below this a step's time is mostly that of reading the weights, so smaller chunks gain nothing.
+const LEAST_WORK: f64 = 24.0;
 
 pub(crate) fn limits(config: &ModelConfig) -> Limits {
     // A float multiply-add in attention takes about as long as four integer ones in a matmul.
@@ -35,8 +41,7 @@ pub(crate) fn limits(config: &ModelConfig) -> Limits {
         prefill_rows: 192,
         work_per_position: attention as f64 / matmuls as f64,
         work_alone: 1024.0,
-        // About 50 ms for the default model, on two Zen 4 cores.
-        work_beside_streams: 144.0,
+        work_beside_streams: LEAST_WORK,
     }
 }
 
@@ -64,6 +69,7 @@ impl Worker {
     }
 
     fn step(&mut self) {
+        let start = Instant::now();
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             self.draft();
             self.scheduler.plan();
@@ -71,17 +77,32 @@ impl Worker {
             self.compute().map_err(|error| error.to_string())
         }));
         match outcome.unwrap_or_else(|payload| Err(panic_message(&*payload))) {
-            Ok(()) => self.commit(),
+            Ok(()) => {
+                self.pace(start.elapsed());
+                self.commit();
+            }
             Err(message) => self.fail_step(&message),
         }
         self.retire();
     }
 
+    /// Sizes chunks of prefill by the speed that this model really has on this machine.
+    fn pace(&mut self, elapsed: Duration) {
+        let (work, limit) = (self.scheduler.planned_work(), &mut self.scheduler.limits.work_beside_streams);
+        if work >= LEAST_WORK {
+            // It falls at once and at most doubles, since a stall is worse than a small chunk.
+            let affordable = (work * STREAM_PAUSE.div_duration_f64(elapsed)).max(LEAST_WORK);
+            *limit = affordable.min(2.0 * *limit);
+        }
+    }
+
     fn draft(&mut self) {
         let running = &mut self.scheduler.running;
-        let spare_rows = if self.speculate { SPECULATION_ROWS / running.len().max(1) } else { 0 };
+        let spare = |rows: usize| (rows / running.len().max(1)).saturating_sub(1);
+        let (max_forced, max_guesses) =
+            (spare(FORCED_ROWS), if self.speculate { spare(SPECULATION_ROWS) } else { 0 });
         for Entry { sequence, job } in running.iter_mut().filter(|entry| entry.sequence.is_decoding()) {
-            sequence.draft = job.draft(sequence, spare_rows.saturating_sub(1));
+            sequence.draft = job.draft(sequence, max_forced, max_guesses);
             // A grammar's vocabulary can be larger than the model's.
             let known =
                 sequence.draft.iter().take_while(|&&token| (token as usize) < self.model.config().vocab_size);
@@ -92,12 +113,11 @@ impl Worker {
     fn compute(&mut self) -> candle_core::Result<()> {
         let (mut batch, mut outputs, now) = (Batch::default(), Vec::new(), Instant::now());
         for Entry { sequence, job } in &mut self.scheduler.running {
-            let (positions, first_output) = (sequence.step(), sequence.first_output());
-            outputs.push(first_output.max(positions.start)..positions.end);
-            if !positions.is_empty() {
+            if !sequence.step().is_empty() {
                 job.start(now);
-                batch.push(Span { positions, pages: sequence.pages() }, sequence.step_tokens(), first_output);
             }
+            let span = Span { positions: sequence.step(), pages: sequence.pages() };
+            outputs.push(batch.push(span, sequence.step_tokens(), sequence.first_output()));
         }
         self.decoder.forward(&self.model, &batch)?;
 
@@ -127,8 +147,10 @@ impl Worker {
         for Entry { sequence, job } in
             self.scheduler.running.iter_mut().filter(|entry| !entry.sequence.draft.is_empty())
         {
-            self.stats.drafted_tokens += sequence.draft.len() as u64;
-            self.stats.accepted_draft_tokens += job.settle_draft() as u64;
+            if let Some(accepted) = job.settle_draft() {
+                self.stats.drafted_tokens += sequence.draft.len() as u64;
+                self.stats.accepted_draft_tokens += accepted as u64;
+            }
         }
         self.scheduler.commit();
     }

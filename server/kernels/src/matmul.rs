@@ -13,7 +13,6 @@ use crate::{
     tile::{Columns, TILE_ROWS, products, with_rows},
 };
 
-
 /// What happens to the products on their way out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Output {
@@ -48,7 +47,11 @@ impl Cpu {
     /// Names the matrix that comes after the next [`Self::matmul`]. Threads that have to wait for
     /// one another meanwhile start to read it, which keeps memory busy between jobs.
     pub fn announce(&mut self, matrix: &Matrix) {
-        self.pool.announce(matrix.panel::<u8>(0).as_ptr().addr(), matrix.shape.panel_bytes(), matrix.shape.panels());
+        self.pool.announce(
+            matrix.panel::<u8>(0).as_ptr().addr(),
+            matrix.shape.panel_bytes(),
+            matrix.shape.panels(),
+        );
     }
 
     /// Multiplies each row of `input` by the matrix, into the same row of `output`.
@@ -122,7 +125,9 @@ impl Product<'_> {
         let tiles = quantized.chunks(I::DOT_ROWS * blocks.len());
         for (first_row, tile) in (0..self.rows).step_by(I::DOT_ROWS).zip(tiles) {
             with_rows!(I::DOT_ROWS.min(self.rows - first_row), |ROWS| enabled!(isa, {
-                let sums = quantized_tile::<I, ROWS, PLANES>(isa, blocks, tile.as_chunks().0, || next_panel.fetch(lines));
+                let sums = quantized_tile::<I, ROWS, PLANES>(isa, blocks, tile.as_chunks().0, || {
+                    next_panel.fetch(lines)
+                });
                 self.write(isa, panel, first_row, &sums);
             }));
         }

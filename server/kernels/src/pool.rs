@@ -251,7 +251,9 @@ impl Shared {
                 }));
                 if let Err(payload) = outcome {
                     // Dropping an earlier payload could panic here, where nothing may unwind.
-                    std::mem::forget(self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload));
+                    std::mem::forget(
+                        self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload),
+                    );
                     self.panicked.store(true, Relaxed);
                 }
                 own.finished.store(own.finished.load(Relaxed) + count, Release);

@@ -81,13 +81,28 @@ pub(crate) struct Limits {
     pub work_beside_streams: f64,
 }
 
-/// First come, first served: every running sequence is older than every waiting one.
+impl Limits {
+    fn token_work(&self, sequence: &Sequence) -> f64 {
+        1.0 + sequence.computed as f64 * self.work_per_position
+    }
+}
+
+enum Admission {
+    /// With the pages that the cache supplies.
+    Now(Vec<u32>),
+    /// A running sequence is about to fill a page of its prefix. Others may go first.
+    AfterAnother,
+    /// Nobody may go first, or a long prompt might never find room.
+    WhenThereIsRoom,
+}
+
+/// Sequences are admitted in the order that they came, and pre-empted in the reverse.
 pub(crate) struct Scheduler<T> {
     pub pool: PagePool,
     pub running: Vec<Entry<T>>,
     pub waiting: VecDeque<Entry<T>>,
     pub preemptions: u64,
-    limits: Limits,
+    pub limits: Limits,
 }
 
 impl<T> Scheduler<T> {
@@ -103,24 +118,42 @@ impl<T> Scheduler<T> {
     /// Gives each running sequence its [`Sequence::step`], and the pages to hold it.
     pub fn plan(&mut self) {
         self.make_room();
-        while self.running.len() < self.limits.running && self.admit_next() {}
+        self.admit();
 
-        let streaming = self.running.iter().any(|entry| entry.sequence.is_decoding());
-        let mut work = if streaming { self.limits.work_beside_streams } else { self.limits.work_alone };
-        let mut rows = self.limits.prefill_rows;
+        let (mut prefills, mut work) = (Vec::new(), self.limits.work_alone);
         for Entry { sequence, .. } in &mut self.running {
             if sequence.is_decoding() {
                 let end = sequence.reserve(sequence.tokens.len() + sequence.draft.len(), &mut self.pool);
                 sequence.draft.truncate(end - sequence.tokens.len());
                 sequence.scheduled = end - sequence.computed;
+                work = self.limits.work_beside_streams;
             } else {
-                let token_work = 1.0 + sequence.computed as f64 * self.limits.work_per_position;
-                let affordable = rows.min((work / token_work).ceil() as usize);
-                sequence.scheduled = affordable.min(sequence.tokens.len() - sequence.computed);
-                rows -= sequence.scheduled;
-                work -= sequence.scheduled as f64 * token_work;
+                prefills.push(sequence);
             }
         }
+
+        // Half of the step goes to the shortest prompts, so that none waits for a long one. The
+        // rest goes to the oldest, so that a long one never waits for ever.
+        let mut rows = self.limits.prefill_rows;
+        let kept = (rows / 2, work / 2.0);
+        let mut grant = |sequence: &mut Sequence, kept_rows: usize, kept_work: f64| {
+            let token_work = self.limits.token_work(sequence);
+            let affordable = (rows - kept_rows).min(((work - kept_work) / token_work).ceil() as usize);
+            let granted = affordable.min(sequence.tokens.len() - sequence.step().end);
+            sequence.scheduled += granted;
+            rows -= granted;
+            work -= granted as f64 * token_work;
+        };
+        let mut by_length: Vec<_> = prefills.iter_mut().collect();
+        by_length.sort_by_key(|sequence| sequence.tokens.len() - sequence.computed);
+        by_length.into_iter().for_each(|sequence| grant(sequence, kept.0, kept.1));
+        prefills.into_iter().for_each(|sequence| grant(sequence, 0, 0.0));
+    }
+
+    /// The work of the planned step.
+    pub fn planned_work(&self) -> f64 {
+        let sequences = self.running.iter().map(|entry| &entry.sequence);
+        sequences.map(|sequence| sequence.scheduled as f64 * self.limits.token_work(sequence)).sum()
     }
 
     /// Finds pages for the tokens that the last step added, at the cost of the newest sequences.
@@ -139,33 +172,43 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn admit_next(&mut self) -> bool {
-        let Some(Entry { sequence, .. }) = self.waiting.front_mut() else { return false };
+    fn admit(&mut self) {
+        let mut index = 0;
+        while self.running.len() < self.limits.running && index < self.waiting.len() {
+            match self.admission(&self.waiting[index].sequence) {
+                Admission::WhenThereIsRoom => return,
+                Admission::AfterAnother => index += 1,
+                Admission::Now(cached) => {
+                    let sequence = &mut self.waiting[index].sequence;
+                    cached.iter().for_each(|&page| self.pool.hold(page));
+                    sequence.computed = cached.len() * PAGE_TOKENS;
+                    sequence.cached_tokens.get_or_insert(sequence.computed);
+                    sequence.pages = cached;
+                    sequence.reserve(sequence.tokens.len(), &mut self.pool);
+                    self.running.extend(self.waiting.remove(index));
+                }
+            }
+        }
+    }
+
+    fn admission(&self, sequence: &Sequence) -> Admission {
         let reusable = &sequence.chain.hashes[..sequence.first_output() / PAGE_TOKENS];
         let cached = self.pool.find(reusable);
 
-        // Waiting for a page that another sequence is about to fill beats computing it twice.
         let next = cached.len();
         let on_its_way = |other: &Entry<T>| {
             other.sequence.computed / PAGE_TOKENS <= next
                 && other.sequence.chain.hashes.get(next) == reusable.get(next)
         };
         if next < reusable.len() && self.running.iter().any(on_its_way) {
-            return false;
+            return Admission::AfterAnother;
         }
         // A spare page for each running sequence keeps the newcomer from being pre-empted at once.
         let shared = cached.iter().filter(|&&page| self.pool.is_held(page)).count();
         if sequence.tokens.len().div_ceil(PAGE_TOKENS) - shared + self.running.len() > self.pool.available() {
-            return false;
+            return Admission::WhenThereIsRoom;
         }
-
-        cached.iter().for_each(|&page| self.pool.hold(page));
-        sequence.computed = cached.len() * PAGE_TOKENS;
-        sequence.cached_tokens.get_or_insert(sequence.computed);
-        sequence.pages = cached;
-        sequence.reserve(sequence.tokens.len(), &mut self.pool);
-        self.running.extend(self.waiting.pop_front());
-        true
+        Admission::Now(cached)
     }
 
     /// Records a step that succeeded, once its sampled tokens have been appended.

@@ -134,3 +134,14 @@ fn the_longest_unused_tail_is_evicted_first() {
     assert_eq!(pool.allocate(), Some(pages[2]));
     assert_eq!(pool.find(&hashes), pages[..2]);
 }
+
+#[test]
+fn a_short_prompt_passes_a_long_one_and_its_twin() {
+    let mut scheduler = Scheduler::new(PagePool::new(40), LIMITS);
+    for tokens in [vec![0; 200], vec![0; 200], vec![1; 5]] {
+        scheduler.waiting.push_back(Entry { sequence: Sequence::new(tokens, None, None), job: () });
+    }
+    scheduler.plan();
+    let steps: Vec<_> = scheduler.running.iter().map(|entry| entry.sequence.step()).collect();
+    assert_eq!((steps, scheduler.waiting.len()), (vec![0..19, 0..5], 1));
+}

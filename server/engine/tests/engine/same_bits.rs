@@ -99,7 +99,10 @@ fn from_prefixes_baked_at_pack_time() {
     let requests = prefixes.map(|prefix| request([prefix, tokens(4, 3)].concat(), 8));
     let found = with_file(&baked, |path| {
         let options = EngineOptions { warm_prefixes: Some(path.into()), ..EngineOptions::default() };
-        let refusal = Engine::start(open(&packed(Precision::Q4)).unwrap(), options.clone()).err().unwrap();
+        let (mut fine_tune, mut other) = (Tensors::tiny(), Vec::new());
+        fine_tune.0.get_mut("model.layers.1.self_attn.q_proj.weight").unwrap().1[0] += 0.1;
+        pack(&config(), &fine_tune, Precision::Q8, &mut other).unwrap();
+        let refusal = Engine::start(open(&other).unwrap(), options.clone()).err().unwrap();
         assert!(refusal.to_string().contains("another model or precision"), "{refusal}");
         answer_all(&engine(Precision::Q8, options), requests.to_vec())
     });
