@@ -26,7 +26,9 @@ pub struct DecisionRequest {
     input: ResponseInput,
     #[schema(min_items = 1, max_items = 400)]
     questions: Vec<Question>,
-    /// Requests share cached prompts only when their keys are equal.
+    /// Requests share cached prompts only when their salts are equal.
+    cache_salt: Option<String>,
+    /// Stands in for `cache_salt`.
     prompt_cache_key: Option<String>,
 }
 
@@ -129,14 +131,11 @@ pub async fn create(
     cx: RequestContext,
     Json(request): Json<DecisionRequest>,
 ) -> Result<axum::Json<Decision>, ApiError> {
-    let DecisionRequest { model, input, questions, prompt_cache_key: salt } = request;
+    let DecisionRequest { model, input, questions, cache_salt, prompt_cache_key } = request;
     count("questions", questions.len(), 1, MAX_QUESTIONS)?;
-    limits::check(
-        "prompt_cache_key",
-        salt.as_ref().map_or(0, String::len),
-        limits::CACHE_SALT_BYTES,
-        "bytes",
-    )?;
+    for (param, salt) in [("cache_salt", &cache_salt), ("prompt_cache_key", &prompt_cache_key)] {
+        limits::check(param, salt.as_ref().map_or(0, String::len), limits::CACHE_SALT_BYTES, "bytes")?;
+    }
     let input = input.into_messages()?;
     if input.is_empty() {
         return Err(ApiError::invalid("input", "`input` must hold at least one item."));
@@ -146,7 +145,7 @@ pub async fn create(
 
     let lease = app.lease(&cx, model.as_deref()).await?;
     let model = lease.model.name.clone();
-    let decided = decision::decide(lease, &cx, input, asked, salt).await?;
+    let decided = decision::decide(lease, &cx, input, asked, cache_salt.or(prompt_cache_key)).await?;
     let answers = forms.into_iter().zip(decided.probabilities).map(|(form, odds)| form.fill(odds)).collect();
     Ok(axum::Json(Decision { model, answers, usage: decided.usage.into(), timings: decided.timings }))
 }
@@ -172,11 +171,16 @@ impl Question {
         let instructions = self.instructions.into_text(|| param("instructions"))?;
         let mut form = Form { kind: self.r#type, name: self.name, choices: Vec::new(), levels: Vec::new() };
         let options = match self.r#type {
-            Kind::Predicate => Options::YesOrNo,
+            Kind::Predicate => Options::YesOrNo { yes_first: true },
             Kind::Choice => {
                 form.choices = self.choices.ok_or_else(|| missing_field(&param("choices")))?;
                 check_options(&param("choices"), form.choices.iter().map(|choice| &choice.value))?;
-                Options::Labelled(form.choices.iter().map(|choice| choice.label(&form.choices)).collect())
+                match Vec::from_iter(form.choices.iter().map(Choice::bare_boolean))[..] {
+                    [Some(yes_first), Some(_)] => Options::YesOrNo { yes_first },
+                    _ => Options::Labelled(
+                        form.choices.iter().map(|choice| choice.label(&form.choices)).collect(),
+                    ),
+                }
             }
             Kind::Score => {
                 form.levels = self.levels.ok_or_else(|| missing_field(&param("levels")))?;
@@ -205,6 +209,13 @@ fn check_options<T: Eq + std::hash::Hash>(
 }
 
 impl Choice {
+    fn bare_boolean(&self) -> Option<bool> {
+        match (&self.value, &self.description) {
+            (ChoiceValue::Boolean(value), None) => Some(*value),
+            _ => None,
+        }
+    }
+
     /// How the model sees the value. A boolean and a string with the same text must look different.
     fn label(&self, all: &[Choice]) -> Label {
         let text = match &self.value {

@@ -1,5 +1,6 @@
 //! Answers closed questions about a conversation from the model's own probabilities, with no sampling.
 
+mod input;
 mod question;
 mod tree;
 
@@ -8,6 +9,7 @@ use std::time::Instant;
 
 use tealight_engine::{Event, Events, FinishReason, Prefill, Request};
 
+use self::input::{Input, shared_tokens};
 pub use self::question::{Label, Options, Question};
 use self::tree::Fork;
 use crate::app::blocking;
@@ -15,7 +17,7 @@ use crate::context::RequestContext;
 use crate::error::{ApiError, ParamNames};
 use crate::generation::{Timings, Usage};
 use crate::loader::{Lease, LoadedModel};
-use crate::prompt::{Chat, Ending, Message, PromptError, Role};
+use crate::prompt::{Message, PromptError, Role};
 
 const NAMES: ParamNames = ParamNames { input: "input", format: "questions" };
 /// Enough to fill the engine's batches, and few enough to leave the queue to others.
@@ -86,7 +88,12 @@ async fn plan_all(
     input: Vec<Message>,
     questions: &[Arc<Question>],
 ) -> Result<Vec<Plan>, ApiError> {
-    let (input, mut plans) = (Arc::new(input), Vec::new());
+    let (encoding, first) = (model.clone(), questions.first().cloned().ok_or_else(ApiError::unexpected)?);
+    let input =
+        blocking(move || Input::new(encoding.clone(), input, &first.wording(is_capable(&encoding)).0))
+            .await?;
+    let (input, mut plans) =
+        (Arc::new(input.map_err(|error| ApiError::from_prompt(error, NAMES))?), Vec::new());
     for question in questions {
         let (model, input, question) = (model.clone(), input.clone(), question.clone());
         let plan = blocking(move || plan(&model, &input, &question)).await?;
@@ -95,20 +102,10 @@ async fn plan_all(
     Ok(plans)
 }
 
-fn plan(model: &LoadedModel, input: &[Message], question: &Question) -> Result<Plan, PromptError> {
+fn plan(model: &LoadedModel, input: &Input, question: &Question) -> Result<Plan, PromptError> {
     let (text, answers) = question.wording(is_capable(model));
-    let mut messages = input.to_vec();
-    match messages.last_mut() {
-        Some(last) if last.role == Role::User => last.content += &format!("\n\n{text}"),
-        _ => messages.push(Message::new(Role::User, text)),
-    }
-    // Continuing an empty turn gets past the opening that a thinking model's template would add.
-    messages.push(Message::new(Role::Assistant, ""));
-    let template_kwargs = [("enable_thinking".to_owned(), false.into())].into_iter().collect();
-    let chat = Chat { messages, template_kwargs, ending: Ending::Continue, ..Chat::default() };
-
     let (prompter, limit) = (&model.prompter, model.engine.max_model_len());
-    let prompt = prompter.chat(&chat, limit)?.tokens;
+    let prompt = input.prompt(&text)?;
     let encoded = answers.iter().map(|(answer, _)| prompter.tokenizer().encode_plain(answer, limit));
     let forks = tree::forks(&encoded.collect::<Result<Vec<_>, _>>()?);
     let tokens = prompt.len() + forks.iter().map(|fork| fork.path.len() + 1).max().unwrap_or(0);
@@ -172,8 +169,7 @@ async fn logprobs(mut events: Events, first_prefill: &mut Option<Prefill>) -> Re
 
 /// The beginning that the questions share counts once.
 fn distinct_tokens(plans: &[Plan]) -> usize {
-    let shared =
-        |pair: &[Plan]| pair[0].prompt.iter().zip(&pair[1].prompt).take_while(|(a, b)| a == b).count();
+    let shared = |pair: &[Plan]| shared_tokens(&pair[0].prompt, &pair[1].prompt);
     plans.iter().map(|plan| plan.prompt.len()).sum::<usize>() - plans.windows(2).map(shared).sum::<usize>()
 }
 

@@ -6,8 +6,7 @@ pub struct Question {
 }
 
 pub enum Options {
-    /// Yes, then no.
-    YesOrNo,
+    YesOrNo { yes_first: bool },
     Labelled(Vec<Label>),
 }
 
@@ -24,8 +23,12 @@ impl Question {
     /// if they have descriptions, which the model could not know otherwise.
     pub(super) fn wording(&self, always_list: bool) -> (String, Vec<Answer>) {
         let instructions = &self.instructions;
-        let Options::Labelled(labels) = &self.options else {
-            return (format!("Question: {instructions} Yes or No?"), answers("Answer:", &["Yes", "No"]));
+        let labels = match &self.options {
+            Options::Labelled(labels) => labels,
+            Options::YesOrNo { yes_first } => {
+                let words = if *yes_first { ["Yes", "No"] } else { ["No", "Yes"] };
+                return (format!("Question: {instructions} Yes or No?"), answers("Answer:", &words));
+            }
         };
         let texts = Vec::from_iter(labels.iter().map(|label| label.text.as_str()));
         if !always_list && labels.iter().all(|label| label.description.is_none()) {

@@ -43,6 +43,10 @@ pub async fn serve(options: ServeOptions) -> anyhow::Result<()> {
 
 async fn preload(app: &App) -> Result<(), ApiError> {
     if app.options.preload {
+        // First, so that /health, which waits for the language model, covers it too.
+        if let Some(embedder) = &app.embedder {
+            embedder.get().await?;
+        }
         app.model.get().await?;
     }
     Ok(())

@@ -40,6 +40,8 @@ pub struct ReplyParser {
     heads: Arc<[Head]>,
     /// Whether a call may follow content.
     calls_anywhere: bool,
+    /// Whether all that follows the reasoning is calls, so that a head which was cut short is no content.
+    only_calls: bool,
     /// Characters to drop before the next text.
     skip: &'static [char],
     calls: usize,
@@ -82,6 +84,7 @@ impl ReplyParser {
             skip: if spaced && free_text && skip.is_empty() { &[' '] } else { skip },
             heads: heads.collect(),
             calls_anywhere: free_text && calls.is_some_and(Calls::may_follow_text),
+            only_calls: calls.is_some_and(|calls| calls.required),
             ..Self::default()
         }
     }
@@ -99,6 +102,7 @@ impl ReplyParser {
         match self.state {
             State::Reasoning => self.emit(self.held.len(), Piece::Reasoning, &mut pieces),
             State::Arguments(_) | State::BetweenCalls => self.held.clear(),
+            _ if self.only_calls => self.held.clear(),
             _ => self.emit(self.held.len(), Piece::Content, &mut pieces),
         }
         pieces

@@ -1,6 +1,6 @@
 //! How tools, calls and results reach a model, and which calls its answer may hold.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -154,7 +154,10 @@ impl ToolSupport {
 
     /// The messages and tools to give the template.
     pub fn adapt<'a>(self, messages: &[Message], tools: &'a [Tool]) -> (Vec<Message>, &'a [Tool]) {
-        let mut messages = if self.writes_calls { messages.to_vec() } else { spell_out_history(messages) };
+        let mut messages = in_call_order(messages);
+        if !self.writes_calls {
+            messages = spell_out_history(&messages);
+        }
         if self.lists_tools || tools.is_empty() {
             return (messages, tools);
         }
@@ -166,6 +169,21 @@ impl ToolSupport {
         }
         (messages, &[])
     }
+}
+
+/// Tools finish in any order, and most prompts show no ids, so a result is known only by its place.
+fn in_call_order(messages: &[Message]) -> Vec<Message> {
+    let mut messages = messages.to_vec();
+    for turn in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
+        if let [caller, results @ ..] = turn {
+            let places: HashMap<_, _> =
+                caller.tool_calls.iter().map(|call| Some(&call.id)).zip(0..).collect();
+            results.sort_by_key(|result| {
+                places.get(&result.tool_call_id.as_ref()).copied().unwrap_or(usize::MAX)
+            });
+        }
+    }
+    messages
 }
 
 fn list_tools(tools: &[Tool]) -> String {

@@ -103,3 +103,17 @@ async fn mistakes_name_their_field() {
         assert_eq!(server.refusal(DECISIONS, body, 400).await["param"], param);
     }
 }
+
+#[tokio::test]
+async fn two_booleans_are_a_predicate_and_salts_keep_inputs_apart() {
+    let server = Server::shared();
+    let instructions = "Is it positive?";
+    let questions = json!([{"type": "predicate", "instructions": instructions}, choice(instructions, [json!(false), json!(true)])]);
+    for salt in ["one tenant", "another"] {
+        let body = json!({"input": "I love it", "questions": questions, "cache_salt": salt});
+        let reply = server.post(DECISIONS, body).await;
+        assert_eq!(reply["usage"]["input_tokens_details"]["cached_tokens"], 0);
+        let yes = reply["answers"][0]["probability"].as_f64().unwrap();
+        assert!((odds(&reply["answers"][1])[1] - yes).abs() < 1e-9, "{reply}");
+    }
+}

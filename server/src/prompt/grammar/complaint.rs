@@ -33,7 +33,9 @@ pub(super) fn explain(error: impl ToString) -> String {
     if let Some(rewording) = look_up(&REWORDINGS) {
         rewording.into()
     } else if let Some((_, complaint)) = text.split_once("failed to compile JSON schema: ") {
-        look_up(&KEYWORDS).map_or(complaint.into(), |keyword| format!("{keyword}: {complaint}"))
+        let complaint =
+            complaint.replace("Unimplemented keys", "remove these keywords, which cannot be enforced");
+        look_up(&KEYWORDS).map_or(complaint.clone(), |keyword| format!("{keyword}: {complaint}"))
     } else {
         let located = text.strip_prefix("at ").and_then(|text| text.split_once("): "));
         located.map_or(&*text, |(_, complaint)| complaint).into()

@@ -34,13 +34,14 @@ pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
     visit(&mut schema, &mut |node| {
         combines |= combines_schemas(node);
         node.retain(|keyword, value| !constrains_nothing(keyword, value));
-        properties += node.get("properties").and_then(Value::as_object).map_or(0, Map::len);
         narrow_bounds(node);
+        respell(node);
+        properties += node.get("properties").and_then(Value::as_object).map_or(0, Map::len);
+        if properties > MAX_PROPERTIES {
+            return Err(format!("it has more `properties` than the limit of {MAX_PROPERTIES}"));
+        }
         check_limits(node)
     })?;
-    if properties > MAX_PROPERTIES {
-        return Err(format!("it has {properties} `properties`, and the limit is {MAX_PROPERTIES}"));
-    }
     if !combines {
         visit(&mut schema, &mut |node| {
             close(node);
@@ -57,7 +58,8 @@ pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
 pub(super) fn prepare_arguments(parameters: Option<&Value>) -> Result<Value, String> {
     let mut schema = parameters.cloned().unwrap_or(json!({}));
     let node = schema.as_object_mut().ok_or("a schema must be an object")?;
-    if node.is_empty() || node.get("properties") == Some(&json!({})) && !node.contains_key("required") {
+    let requires_none = node.get("required").is_none_or(|required| *required == json!([]));
+    if node.is_empty() || node.get("properties") == Some(&json!({})) && requires_none {
         node.entry("additionalProperties").or_insert(false.into());
     }
     // A reference with a sibling cannot be recursive, so the type goes only where there is none.
@@ -93,17 +95,43 @@ fn check_limits(node: &Object) -> Result<(), String> {
 
 /// Typed languages give the range of a 64-bit number, which the compiler cannot spell.
 fn narrow_bounds(node: &mut Object) {
-    for (keyword, sign) in
-        [("minimum", -1), ("exclusiveMinimum", -1), ("maximum", 1), ("exclusiveMaximum", 1)]
-    {
-        if node
-            .get(keyword)
-            .and_then(Value::as_f64)
-            .is_some_and(|bound| bound * sign as f64 > MAX_BOUND as f64)
-        {
-            node[keyword] = (sign * MAX_BOUND).into();
+    let sides = [("minimum", -1), ("exclusiveMinimum", -1), ("maximum", 1), ("exclusiveMaximum", 1)];
+    let reach =
+        sides.map(|(keyword, sign)| node.get(keyword).and_then(Value::as_f64).map(|at| at * sign as f64));
+    // A range that lies wholly beyond the narrowed one is left as it is.
+    if reach.iter().flatten().all(|reach| *reach > -MAX_BOUND as f64) {
+        for ((keyword, sign), reach) in sides.into_iter().zip(reach) {
+            if reach > Some(MAX_BOUND as f64) {
+                node[keyword] = (sign * MAX_BOUND).into();
+            }
         }
     }
+}
+
+/// Says in the compiler's keywords what Zod writes for an optional value, and Pydantic for a map with fixed keys.
+fn respell(node: &mut Object) {
+    if let Some(Value::Array(branches)) = node.get_mut("anyOf") {
+        branches.retain(|branch| *branch != json!({"not": {}}));
+    }
+    let names = node.get("propertyNames").and_then(Value::as_object);
+    let names = names.filter(|names| names.keys().all(|key| key == "enum" || key == "type"));
+    if let Some(Value::Array(names)) = names.and_then(|names| names.get("enum")).cloned()
+        && names.len() <= MAX_PROPERTIES
+        && !node.contains_key("properties")
+        && !node.contains_key("patternProperties")
+        && let Some(value) = node.get("additionalProperties").map_or(Some(json!({})), small)
+    {
+        let properties = names.iter().filter_map(Value::as_str).map(|name| (name, value.clone()));
+        node.insert("properties".into(), Value::from_iter(properties));
+        node.insert("additionalProperties".into(), false.into());
+        node.shift_remove("propertyNames");
+    }
+}
+
+/// A copy of a schema that can be repeated for each key without multiplying further.
+fn small(schema: &Value) -> Option<Value> {
+    let text = schema.to_string();
+    (text.len() <= 256 && !text.contains("propertyNames")).then(|| schema.clone())
 }
 
 /// Whether several schemas describe one object here. Closing any of them could shut out another's keys.
@@ -114,7 +142,7 @@ fn combines_schemas(node: &Object) -> bool {
     own_keys + all_of + has(&["$ref", "anyOf", "oneOf"]) > 1
 }
 
-/// An object that lists its keys gets no others unless it asks for them. Left open, a small model invents
+/// A schema that lists keys gets an object, with no others unless it asks for them. Left open, a small model invents
 /// keys until it runs out of tokens.
 fn close(node: &mut Object) {
     let Some(properties) = node.get("properties").and_then(Value::as_object) else { return };
@@ -122,6 +150,9 @@ fn close(node: &mut Object) {
     let lists_all = required.all(|key| key.as_str().is_some_and(|key| properties.contains_key(key)));
     if lists_all && !properties.is_empty() && !node.contains_key("minProperties") {
         node.entry("additionalProperties").or_insert(false.into());
+    }
+    if !node.contains_key("enum") && !node.contains_key("const") {
+        node.entry("type").or_insert("object".into());
     }
 }
 

@@ -4,7 +4,7 @@ use proptest::{prelude::*, sample::select};
 
 use super::{fixtures::*, seeded};
 use crate::prompt::{
-    Chat, Ending, Piece, ReplyParser,
+    Chat, Ending, Piece, ReplyParser, ToolChoice,
     reply::Thinking,
     tools::{CallSyntax, Calls},
 };
@@ -117,4 +117,11 @@ proptest! {
         prop_assert_eq!(&parse(parser.clone(), parts), &whole);
         prop_assert_eq!(&parse(parser, text.split_inclusive(|_| true)), &whole);
     }
+}
+
+#[test]
+fn a_required_call_that_is_cut_before_its_name_leaves_no_content() {
+    let chat = Chat { tools: vec![weather()], tool_choice: ToolChoice::Required, ..ask("") };
+    let parser = Family::Qwen.prompter(TURNS).chat(&chat, NO_LIMIT).unwrap().parser;
+    assert_eq!(parse(parser, [&OSLO[..20]]), Reply::default());
 }

@@ -169,3 +169,12 @@ fn impossible_tool_requests_name_their_part() {
         Part::Tools
     );
 }
+
+#[test]
+fn results_are_shown_in_the_order_of_their_calls() {
+    let mut chat = after_two_calls();
+    chat.messages[1].tool_calls[1].id = "2".into();
+    (chat.messages[2].tool_call_id, chat.messages[3].tool_call_id) = (Some("1".into()), Some("2".into()));
+    chat.messages.swap(2, 3);
+    assert!(prompt_text(&Family::SmolLm.prompter(TURNS), &chat).contains(SPELLED_HISTORY));
+}
