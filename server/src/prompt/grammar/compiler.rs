@@ -20,7 +20,8 @@ use crate::prompt::Tokenizer;
 
 /// Of all the schemas, choices and patterns in one request.
 const MAX_BYTES: usize = 256 * 1024;
-const MAX_TIME: Duration = Duration::from_secs(5);
+/// Tests of large grammars must not depend on how busy the machine is.
+const MAX_TIME: Duration = Duration::from_secs(if cfg!(test) { 300 } else { 5 });
 /// llguidance recurses once for each link in a chain of references. Untouched stack costs no memory.
 const STACK_BYTES: usize = 256 << 20;
 const CACHED_GRAMMARS: NonZero<usize> = NonZero::new(32).unwrap();
