@@ -70,12 +70,12 @@ impl StoreCommand {
             Self::Pack { model, out, precision, warm, cache_dir } => {
                 let system_prompts =
                     warm.as_deref().map(read_system_prompts).transpose()?.unwrap_or_default();
-                let (store, source) = (Store::new(cache_dir), model.unwrap_or_default());
+                let (store, source) = (Store::new(cache_dir, false), model.unwrap_or_default());
                 let manifest = store.export(&source, precision, system_prompts, out.clone()).await?;
                 format!("Packed {} into {}\n", summary(&manifest), out.display())
             }
             Self::Inspect { source, max_model_len, cache_dir } => {
-                let outline = Store::new(cache_dir).outline(&source.unwrap_or_default()).await?;
+                let outline = Store::new(cache_dir, false).outline(&source.unwrap_or_default()).await?;
                 crate::inspect::report(&outline, max_model_len)?
             }
             Self::Manifest { source } => store::manifest(source).await?.to_json(),

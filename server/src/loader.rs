@@ -46,7 +46,7 @@ impl ModelLoader {
     pub fn new(source: Source, options: &ServeOptions) -> Self {
         Self {
             source,
-            store: Store::new(options.cache_dir.clone()),
+            store: Store::new(options.cache_dir.clone(), Function::from_env().is_some()),
             name: OnceCell::new_with(options.served_model_name.clone()),
             options: Arc::new(options.clone()),
             model: Lazy::default(),

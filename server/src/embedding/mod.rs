@@ -24,7 +24,7 @@ impl Embedder {
     pub fn from_options(options: &ServeOptions) -> Option<Self> {
         Some(Self {
             source: options.embedding_model.clone()?,
-            store: Store::new(options.cache_dir.clone()),
+            store: Store::new(options.cache_dir.clone(), crate::lambda::Function::from_env().is_some()),
             name: OnceCell::new(),
             encoder: Lazy::default(),
         })

@@ -16,6 +16,8 @@ pub enum StoreError {
          a Hub id (owner/name[@revision][:file.gguf]) or s3://bucket/prefix"
     )]
     UnknownSource(String),
+    #[error("{} is only a part of a model; name its folder", .0.display())]
+    PartOfModel(PathBuf),
     #[error("{0:?} is not an S3 location; write s3://bucket/prefix")]
     NotS3(String),
     #[error("{origin} is not a valid manifest: {problem}")]
@@ -47,6 +49,8 @@ pub enum StoreError {
 pub enum Mismatch {
     #[error("it is missing")]
     Absent,
+    #[error("it is not listed")]
+    Unlisted,
     #[error("its size is {found} bytes, not {expected}")]
     Size { expected: u64, found: u64 },
     #[error("it is corrupt or altered, with SHA-256 {found}, not {expected}")]

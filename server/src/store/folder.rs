@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::error::{IoContext, Result, StoreError};
-use super::layout::{self, POOLING_FOLDER, WEIGHTS_PACK};
+use super::error::{IoContext, Mismatch, Result, StoreError};
+use super::layout::{self, CONFIG, POOLING_FOLDER, WEIGHTS_PACK};
 use super::manifest::{Check, MANIFEST_FILE, Manifest};
+use crate::prompt::SOURCE_FILES;
 
 /// What a manifest gives as the revision of files that come from no repository.
 const NO_REVISION: &str = "local";
@@ -75,7 +76,17 @@ impl Folder {
 
     /// Checks the files against the folder's manifest, if it has one.
     pub fn check(&self, check: Check) -> Result<()> {
-        self.manifest.as_ref().map_or(Ok(()), |manifest| manifest.check(&self.path, check))
+        let Some(manifest) = &self.manifest else { return Ok(()) };
+        // Packing reads these whether or not they are listed.
+        let mut files =
+            SOURCE_FILES.iter().filter(|name| !manifest.lists(name)).map(|name| self.path.join(name));
+        if let Some(file) = files.find(|file| manifest.lists(CONFIG) && file.exists()) {
+            return Err(StoreError::Mismatch {
+                file: file.display().to_string(),
+                problem: Mismatch::Unlisted,
+            });
+        }
+        manifest.check(&self.path, check)
     }
 
     /// The folder's manifest once it is verified, else a new one.

@@ -20,10 +20,12 @@ mod s3;
 mod source;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use tealight_engine::Precision;
+use tokio::sync::Mutex;
 
 use cache::{Cache, Claim, Staging, Stored};
 use error::Result;
@@ -40,6 +42,8 @@ pub use source::{S3Location, Source};
 #[derive(Clone, Debug)]
 pub struct Store {
     cache: Cache,
+    /// The S3 manifest that was read for a name, kept for the load that follows. A retry reads it again.
+    named: Arc<Mutex<Option<(Source, Manifest)>>>,
 }
 
 /// A model's files, ready to map.
@@ -65,18 +69,24 @@ struct Pack {
 }
 
 impl Store {
-    pub fn new(cache_dir: Option<PathBuf>) -> Self {
-        let on_lambda = crate::lambda::Function::from_env().is_some();
-        let parent = || dirs::cache_dir().filter(|_| !on_lambda).unwrap_or_else(std::env::temp_dir);
+    /// An `ephemeral` machine, such as a Lambda instance, has no home folder and keeps nothing past a restart.
+    pub fn new(cache_dir: Option<PathBuf>, ephemeral: bool) -> Self {
+        let parent = || dirs::cache_dir().filter(|_| !ephemeral).unwrap_or_else(std::env::temp_dir);
         let root = cache_dir.unwrap_or_else(|| parent().join("tealight"));
-        Self { cache: Cache { root, durable: !on_lambda } }
+        Self { cache: Cache { root, durable: !ephemeral }, named: Arc::default() }
     }
 
     /// Needs the network only for S3, where the name is in the manifest.
     pub async fn model_name(&self, source: &Source) -> Result<String> {
         match source {
             Source::Hub { model, .. } => Ok(model.clone()),
-            _ => self.locate(source).await?.name(),
+            _ => {
+                let located = self.locate(source).await?;
+                if let (Source::S3 { .. }, Located::Remote(remote)) = (source, &located) {
+                    *self.named.lock().await = Some((source.clone(), remote.manifest.clone()));
+                }
+                located.name()
+            }
         }
     }
 
@@ -127,7 +137,13 @@ impl Store {
             Source::S3 { location, manifest: Some(manifest) } => {
                 RemoteModel::in_s3(location, manifest.clone())
             }
-            Source::S3 { location, manifest: None } => RemoteModel::find_in_s3(&self.cache, location).await?,
+            Source::S3 { location, manifest: None } => {
+                let named = self.named.lock().await.take_if(|(named, _)| named == source);
+                match named {
+                    Some((_, manifest)) => RemoteModel::in_s3(location, manifest),
+                    None => RemoteModel::find_in_s3(&self.cache, location).await?,
+                }
+            }
         }))
     }
 

@@ -57,6 +57,10 @@ impl Plan {
             Checkpoint::Gguf(gguf) => gguf,
             Checkpoint::Shards(names) => {
                 let files: Vec<_> = names.iter().map(|name| folder.join(name)).collect();
+                if let Some(file) = files.iter().find(|file| is_lfs_pointer(file)) {
+                    let problem = format!("{} is a Git LFS pointer; run `git lfs pull`", file.display());
+                    return Err(StoreError::unusable(&self.model, problem));
+                }
                 &Safetensors::open(&files).map_err(|error| StoreError::unusable(&self.model, error))?
             }
         };
@@ -69,6 +73,12 @@ impl Plan {
         fs::write(&prompt, &self.prompt).writing(&prompt)?;
         Ok(vec![PROMPT_PACK.into(), WEIGHTS_PACK.into()])
     }
+}
+
+/// What a clone made without Git LFS has in place of each large file.
+fn is_lfs_pointer(file: &Path) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.len() < 1024)
+        && fs::read(file).is_ok_and(|bytes| bytes.starts_with(b"version https://git-lfs"))
 }
 
 pub fn read_config(model: &str, folder: &Path) -> Result<ModelConfig> {

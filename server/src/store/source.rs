@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::error::{Result, StoreError};
-use super::layout::{is_gguf, is_pack};
+use super::layout::{CONFIG, is_gguf, is_pack};
 use super::manifest::{Entry, MANIFEST_FILE, Manifest};
 
 const DEFAULT_MODEL: &[u8] = include_bytes!("../../manifests/smollm2-135m-instruct.json");
@@ -52,6 +52,9 @@ impl FromStr for Source {
 }
 
 fn from_file(path: &Path) -> Result<Source> {
+    if path.ends_with(CONFIG) || path.extension().is_some_and(|end| end == "safetensors" || end == "pack") {
+        return Err(StoreError::PartOfModel(path.into()));
+    }
     let manifest = Manifest::read(path)?;
     // A folder's own manifest stands for the folder, whose files need not be on the Hub.
     let is_there = |entry: &Entry| path.with_file_name(&entry.path).exists();

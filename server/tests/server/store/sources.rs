@@ -93,11 +93,25 @@ async fn a_folder_with_a_manifest_is_held_to_it() {
     let scene = Scene::new().await;
     scene.write_manifest().await;
     scene.pack("model").await;
+    let unlisted = scene.path("model/chat_template.jinja");
+    fs::write(&unlisted, "{{ messages }}").unwrap();
+    assert_says(&scene.fails("pack --model model --out out").await, &["chat_template.jinja", "not listed"]);
+    fs::remove_file(unlisted).unwrap();
     edit(&scene.path("model").join(WEIGHTS), |bytes| bytes[100_000] ^= 1);
     for command in ["pack --model model --out out", "verify model", "push --model model s3://bucket/tiny"] {
         assert_says(&scene.fails(command).await, &[WEIGHTS, "SHA-256"]);
     }
     assert!(scene.origin.requests("").is_empty());
+}
+
+#[tokio::test]
+async fn a_start_from_s3_reads_the_manifest_once() {
+    let scene = Scene::new().await;
+    scene.write_manifest().await;
+    let mut request = question();
+    request["model"] = json!("model");
+    scene.serve(&format!("--model {S3_URL}")).post(CHAT, request).await;
+    assert_eq!(scene.origin.requests("manifest.json").len(), 1);
 }
 
 #[tokio::test]
@@ -134,7 +148,10 @@ async fn what_is_missing_is_named() {
     let scene = Scene::new().await;
     tiny::write_sharded(&scene.path("sharded"), 1);
     fs::remove_file(scene.path("sharded/model-00002-of-00002.safetensors")).unwrap();
+    fs::write(scene.path("model").join(WEIGHTS), "version https://git-lfs.github.com/spec/v1\n").unwrap();
     for (source, parts) in [
+        ("model", [WEIGHTS, "git lfs pull"]),
+        ("model/config.json", ["config.json", "name its folder"]),
         ("./nowhere", ["no such folder", "./nowhere"]),
         ("tests/other", ["tests/other", "not found"]),
         (S3_URL, ["s3://bucket/tiny/manifest.json", "tealight push"]),
