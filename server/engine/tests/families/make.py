@@ -16,6 +16,7 @@ from typing import Any
 import gguf
 import torch
 import transformers
+from gguf import GGMLQuantizationType as Type
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -24,7 +25,6 @@ MAJOR = int(transformers.__version__.split(".")[0])
 TOKENS = 300
 # Keeps the references small. tests/engine/families.rs has the same number.
 STRIDE = 13
-Type = gguf.GGMLQuantizationType
 
 # No width is a multiple of a tile, and every window and original RoPE length is far below TOKENS.
 SHAPE = {
@@ -129,7 +129,8 @@ CASES = [
             "head_dim": 24,
             "attention_bias": True,
             "rope_theta": 200.0,
-            "rope_scaling": YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.3, "truncate": False},
+            "rope_scaling": YARN
+            | {"beta_fast": 8.0, "beta_slow": 2.0, "attention_factor": 1.3, "truncate": False},
         },
     ),
     Case("smollm3", 4, "smollm3", torch.bfloat16, {"num_hidden_layers": 5}, gguf_types=[Type.BF16]),
@@ -138,7 +139,12 @@ CASES = [
         5,
         "smollm3",
         torch.float16,
-        {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 5, "tie_word_embeddings": False},
+        {
+            "no_rope_layers": [0, 1],
+            "use_sliding_window": True,
+            "sliding_window": 5,
+            "tie_word_embeddings": False,
+        },
     ),
     Case(
         "gemma3",
@@ -199,7 +205,10 @@ def gguf_tensors(model: Any, case: Case) -> dict[str, tuple[Any, Type]]:
 
 def write_gguf(path: Path, model: Any, case: Case) -> None:
     config, head_dim = model.config, model.model.layers[0].self_attn.head_dim
-    rope = getattr(config, "rope_parameters", None) or {"rope_theta": config.rope_theta, **(config.rope_scaling or {})}
+    rope = getattr(config, "rope_parameters", None) or {
+        "rope_theta": config.rope_theta,
+        **(config.rope_scaling or {}),
+    }
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[gguf_architecture(case)])
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -245,7 +254,9 @@ def write_case(case: Case, folder: Path) -> None:
     (folder / "generation_config.json").unlink()
 
     # The reference comes from the saved files, as a user of transformers would load them.
-    loaded = AutoModelForCausalLM.from_pretrained(folder, torch_dtype=torch.float32, attn_implementation="eager")
+    loaded = AutoModelForCausalLM.from_pretrained(
+        folder, torch_dtype=torch.float32, attn_implementation="eager"
+    )
     tokens = torch.randint(config.vocab_size, (TOKENS,))
     logprobs = loaded(tokens[None]).logits[0, :-1].log_softmax(-1)
     reference = {"tokens": tokens.to(torch.uint8), "logprobs": logprobs[::STRIDE].contiguous()}
