@@ -16,12 +16,24 @@ const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
+const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 
 /// The files that a prompt pack is made from.
-pub const SOURCE_FILES: &[&str] =
-    &[TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS_MAP, CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG];
+pub const SOURCE_FILES: &[&str] = &[
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    SPECIAL_TOKENS_MAP,
+    CHAT_TEMPLATE,
+    TOOL_TEMPLATE,
+    CONFIG,
+    GENERATION_CONFIG,
+];
+
+/// Keys of generation_config.json that change the text in transformers, and that this server has no use for.
+const UNAPPLIED: [&str; 5] =
+    ["suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "no_repeat_ngram_size", "sequence_bias"];
 
 /// The text of each of [`SOURCE_FILES`].
 #[derive(Clone, Debug, Default)]
@@ -30,6 +42,7 @@ pub struct Sources {
     pub tokenizer_config: Option<String>,
     pub special_tokens_map: Option<String>,
     pub chat_template: Option<String>,
+    pub tool_template: Option<String>,
     pub config: Option<String>,
     pub generation_config: Option<String>,
 }
@@ -56,6 +69,27 @@ pub(super) struct SamplingDefaults {
 }
 
 impl SamplingDefaults {
+    fn read(text: &Option<String>) -> Result<Self, LoadError> {
+        let (defaults, file): (Self, Value) =
+            (parse(GENERATION_CONFIG, text)?, parse(GENERATION_CONFIG, text)?);
+        for key in UNAPPLIED.into_iter().filter(|key| !file[key].is_null() && file[key] != 0) {
+            tracing::warn!("`{key}` in {GENERATION_CONFIG} is not applied");
+        }
+        for (key, value, range) in [
+            ("temperature", defaults.temperature, 0.0..=100.0),
+            ("top_p", defaults.top_p, 0.0..=1.0),
+            ("min_p", defaults.min_p, 0.0..=1.0),
+            ("repetition_penalty", defaults.repetition_penalty, 0.01..=100.0),
+        ] {
+            if let Some(value) = value.filter(|value| !range.contains(value)) {
+                let problem =
+                    format!("{key} is {value}, and must be from {} to {}", range.start(), range.end());
+                return Err(LoadError::unusable(GENERATION_CONFIG, problem));
+            }
+        }
+        Ok(defaults)
+    }
+
     pub fn to_sampling(&self) -> Sampling {
         let plain = Sampling::default();
         let greedy = (self.do_sample == Some(false)).then_some(0.0);
@@ -85,6 +119,7 @@ impl Sources {
             tokenizer_config: optional(TOKENIZER_CONFIG)?,
             special_tokens_map: optional(SPECIAL_TOKENS_MAP)?,
             chat_template: optional(CHAT_TEMPLATE)?,
+            tool_template: optional(TOOL_TEMPLATE)?,
             config: optional(CONFIG)?,
             generation_config: optional(GENERATION_CONFIG)?,
         })
@@ -108,9 +143,12 @@ impl Sources {
         end_tokens.extend(self.configured_end_tokens()?);
         end_tokens.sort_unstable();
         end_tokens.dedup();
+        // The model cannot write a token that it has no row for, so such a one ends nothing.
+        let rows = parse::<Value>(CONFIG, &self.config)?["vocab_size"].as_u64();
+        end_tokens.retain(|&id| rows.is_none_or(|rows| u64::from(id) < rows));
 
         let [template, tool_template] = self.templates(&tokenizer_config).map(|t| t.map(template::portable));
-        let sampling = parse(GENERATION_CONFIG, &self.generation_config)?;
+        let sampling = SamplingDefaults::read(&self.generation_config)?;
         let settings = Settings { template, tool_template, special_tokens, end_tokens, sampling };
         pack.bytes(Section::Settings, serde_json::json!(settings).to_string());
         Ok(pack.finish())
@@ -131,7 +169,7 @@ impl Sources {
         let configured = &tokenizer_config["chat_template"];
         let named = |name| configured.as_array()?.iter().find(|t| t["name"] == name)?["template"].as_str();
         match self.chat_template.as_deref().map(without_bom).or(configured.as_str()) {
-            Some(only) => [Some(only), None],
+            Some(usual) => [Some(usual), self.tool_template.as_deref().map(without_bom)],
             None => [named("default"), named("tool_use")],
         }
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::error::{IoContext, Mismatch, Result, StoreError};
-use super::layout::{self, CONFIG, POOLING_FOLDER, WEIGHTS_PACK};
+use super::layout::{self, CONFIG, SUBFOLDERS, WEIGHTS_PACK};
 use super::manifest::{Check, MANIFEST_FILE, Manifest};
 use crate::prompt::SOURCE_FILES;
 
@@ -67,9 +67,8 @@ impl Folder {
             return Ok(vec![file.clone()]);
         }
         let mut paths = file_names(&self.path)?;
-        let pooling = self.path.join(POOLING_FOLDER);
-        if pooling.is_dir() {
-            paths.extend(file_names(&pooling)?.iter().map(|name| format!("{POOLING_FOLDER}/{name}")));
+        for folder in SUBFOLDERS.into_iter().filter(|folder| self.path.join(folder).is_dir()) {
+            paths.extend(file_names(&self.path.join(folder))?.iter().map(|name| format!("{folder}/{name}")));
         }
         layout::select(&self.path.display().to_string(), paths)
     }

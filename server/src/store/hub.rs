@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::download::{Backoff, Body, range_header};
 use super::error::{Result, StoreError, with_causes};
-use super::layout::{self, POOLING_FOLDER};
+use super::layout::{self, SUBFOLDERS};
 use super::manifest::{Entry, Manifest};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
@@ -97,8 +97,10 @@ impl Repository {
 
     async fn needed_files(&self) -> Result<Vec<TreeEntry>> {
         let mut tree: Vec<TreeEntry> = self.api(&["tree", &self.revision]).await?;
-        if tree.iter().any(|entry| entry.path == POOLING_FOLDER) {
-            tree.extend(self.api::<Vec<TreeEntry>>(&["tree", &self.revision, POOLING_FOLDER]).await?);
+        for folder in SUBFOLDERS {
+            if tree.iter().any(|entry| entry.path == folder) {
+                tree.extend(self.api::<Vec<TreeEntry>>(&["tree", &self.revision, folder]).await?);
+            }
         }
         let needed = layout::select(&self.model, tree.iter().map(|entry| entry.path.clone()).collect())?;
         tree.retain(|entry| needed.contains(&entry.path));

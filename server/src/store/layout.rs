@@ -14,7 +14,9 @@ pub const PROMPT_PACK: &str = "prompt.pack";
 pub const WARM_PACK: &str = "warm.pack";
 
 pub const CONFIG: &str = "config.json";
-pub const POOLING_FOLDER: &str = "1_Pooling";
+/// The only folders within a model that hold files to serve from.
+pub const SUBFOLDERS: [&str; 2] = ["1_Pooling", "additional_chat_templates"];
+const ADAPTER_CONFIG: &str = "adapter_config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const SINGLE_WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
@@ -52,7 +54,13 @@ pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
             format!("name one of its GGUF files, by its path or as owner/name:file.gguf: {choices}");
         return Err(StoreError::unusable(model, problem));
     }
-    // Other safetensors beside these are adapters, or the same weights under other tensor names.
+    if paths.iter().any(|path| path == ADAPTER_CONFIG) {
+        let problem = format!(
+            "its {ADAPTER_CONFIG} describes an adapter, which is not applied; save the merged model without it"
+        );
+        return Err(StoreError::unusable(model, problem));
+    }
+    // Other safetensors beside these are the same weights under other tensor names.
     let is_standard = |path: &str| is_weights(path) && path.starts_with("model");
     let has_standard = paths.iter().any(|path| is_standard(path));
     paths.retain(|path| {
@@ -132,6 +140,7 @@ mod tests {
             ("config.json tokenizer.json pytorch_model.bin", ".safetensors"),
             ("config.json tokenizer.model model.safetensors", "tokenizer.json"),
             ("README.md", "--model"),
+            ("adapter_config.json config.json model.safetensors tokenizer.json", "merged model"),
             ("config.json b.gguf a.gguf", "a.gguf, b.gguf"),
         ] {
             assert!(selected(paths).unwrap_err().to_string().contains(lack), "{paths}");

@@ -65,6 +65,9 @@ impl Plan {
             }
         };
         require_space(out, self.packed_size())?;
+        if matches!(self.weights, Checkpoint::Gguf(_)) && self.precision == Precision::Q4 {
+            tracing::warn!("q4 rounds a quantized GGUF file a second time; q8 is far more accurate");
+        }
         tracing::info!("packing {} at {}", self.model, self.precision);
         write_file(&self.model, &out.join(WEIGHTS_PACK), |file| {
             tealight_engine::pack(&self.config, weights, self.precision, file)

@@ -38,6 +38,29 @@ fn sampling_defaults_follow_the_generation_config() {
 }
 
 #[test]
+fn an_impossible_sampling_default_is_refused() {
+    let generation_config = Some(json!({"repetition_penalty": 0}).to_string());
+    let refusal = failure(Sources { generation_config, ..Family::Qwen.sources(TURNS) });
+    assert!(refusal.contains("repetition_penalty is 0"), "{refusal}");
+}
+
+#[test]
+fn an_end_token_that_the_model_cannot_write_is_dropped() {
+    let config = Some(json!({"vocab_size": 10, "eos_token_id": [9, 10]}).to_string());
+    assert_eq!(load(Sources { config, ..Family::Qwen.sources(TURNS) }).end_tokens(), [9]);
+}
+
+#[test]
+fn a_tool_template_in_its_own_file_serves_requests_with_tools() {
+    let tool_template = Some("{{ tools | tojson }} Answer with <tool_call> and \"arguments\".".into());
+    let prompter = load(Sources { tool_template, ..Family::Qwen.sources(TURNS) });
+    let with_tools = prompt_text(&prompter, &Chat { tools: vec![weather()], ..ask("Hi") });
+    assert!(
+        with_tools.contains("Answer with") && !prompt_text(&prompter, &ask("Hi")).contains("Answer with")
+    );
+}
+
+#[test]
 fn byte_order_marks_and_crlf_change_nothing() {
     let clean = Family::Qwen.sources("{% for m in messages %}\n{{ m.content }}\n{% endfor %}\n");
     let saved = |text: &String| format!("\u{feff}{}", text.replace('\n', "\r\n"));
