@@ -1,15 +1,17 @@
-"""Measures speculation, fairness, scaling with CPUs, and time and memory at ten times the usual load."""
+"""Measures speculation, warm prefixes, fairness, scaling with CPUs, and time and memory at ten times the usual load."""
 
 import itertools
 import json
 import os
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from harness import Json
+from harness import Json, tealight
 from subject import CHAT, Server, ask, serving
 
 ROUNDS = 5
@@ -64,15 +66,39 @@ def arrivals(server: Server, body: Json) -> Iterator[float]:
         yield from (time.perf_counter() for line in connection.getresponse() if line.startswith(b"data: {"))
 
 
-def fairness(*flags: str) -> None:
-    with serving(*flags) as server, ThreadPoolExecutor(1) as pool:
+def fairness() -> None:
+    with serving() as server, ThreadPoolExecutor(1) as pool:
         stream = arrivals(server, noise(16, 2000))
         times = [next(stream)]
         prefill = pool.submit(reply, server, COMPLETIONS, noise(4000, 1))
         times += itertools.takewhile(lambda _: not prefill.done(), stream)
         seconds = prefill.result()["timings"]["prefill_ms"] / 1000
     stall = max(later - earlier for earlier, later in itertools.pairwise(times))
-    print(f"fairness {' '.join(flags)}: longest stall {stall * 1000:.0f} ms during a {seconds:.1f} s prefill")
+    print(f"fairness: longest stall {stall * 1000:.0f} ms during a {seconds:.1f} s prefill")
+
+
+def warm_prefix() -> None:
+    system = SOURCE * 9
+    body = ask("What does this do?", temperature=0, max_tokens=8)
+    body["messages"].insert(0, {"role": "system", "content": system})
+
+    def first_answer(pack: Path) -> tuple[float, Json]:
+        start = time.perf_counter()
+        with serving("--model", str(pack)) as server:
+            answer = reply(server, CHAT, body)
+            return time.perf_counter() - start, answer
+
+    with tempfile.TemporaryDirectory() as folder:
+        prompt, warm, cold = (Path(folder, name) for name in ("prompt.txt", "warm", "cold"))
+        prompt.write_text(system)
+        tealight("pack", "--out", warm, "--warm", prompt).check_returncode()
+        tealight("pack", "--out", cold).check_returncode()
+        pairs = [(first_answer(warm), first_answer(cold)) for _ in range(ROUNDS)]
+    if any(fast[1]["choices"] != slow[1]["choices"] for fast, slow in pairs):
+        raise RuntimeError("the warm prefix changed the answer")
+    fast, slow = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
+    tokens = pairs[0][0][1]["usage"]["prompt_tokens"]
+    print(f"warm prefix, {tokens} tokens: first answer after {fast:.3f} s, against {slow:.3f} s")
 
 
 def fewer_cpus() -> None:
@@ -103,6 +129,7 @@ def load(clients: int, prompt_tokens: int, output_tokens: int) -> None:
 
 if __name__ == "__main__":
     speculation()
+    warm_prefix()
     fairness()
     fewer_cpus()
     for shape in [(1, 512, 1), (1, 5120, 1), (16, 128, 128), (160, 128, 128)]:
