@@ -9,6 +9,7 @@ use indicatif::DecimalBytes;
 use tealight_engine::Precision;
 
 use crate::store::{self, Manifest, S3Location, Source, Store};
+use crate::text;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum StoreCommand {
@@ -93,13 +94,12 @@ fn summary(manifest: &Manifest) -> String {
 }
 
 fn read_system_prompts(file: &Path) -> anyhow::Result<Vec<String>> {
-    let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let text = text::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     let is_json = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     system_prompts(&text, is_json).with_context(|| format!("cannot use {} for --warm", file.display()))
 }
 
 fn system_prompts(text: &str, is_json: bool) -> anyhow::Result<Vec<String>> {
-    let text = store::without_bom(text);
     let prompts: Vec<String> = if is_json {
         serde_json::from_str(text).context("a .json file must hold an array of strings")?
     } else {
@@ -114,16 +114,22 @@ fn system_prompts(text: &str, is_json: bool) -> anyhow::Result<Vec<String>> {
 mod tests {
     use super::*;
 
+    fn saved_as(name: &str, text: &str) -> anyhow::Result<Vec<String>> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join(name), text)?;
+        read_system_prompts(&folder.path().join(name))
+    }
+
     #[test]
     fn a_text_file_is_one_prompt_however_it_was_saved() {
         for text in ["Be brief.\n\nBe kind.", "\u{feff}\r\nBe brief.\r\n\r\nBe kind.\r\n\r\n"] {
-            assert_eq!(system_prompts(text, false).unwrap(), ["Be brief.\n\nBe kind."]);
+            assert_eq!(saved_as("a.txt", text).unwrap(), ["Be brief.\n\nBe kind."]);
         }
     }
 
     #[test]
     fn a_json_file_gives_its_strings_unchanged() {
-        assert_eq!(system_prompts("\u{feff}[\"a\\r\\n\", \" b\"]\r\n", true).unwrap(), ["a\r\n", " b"]);
+        assert_eq!(saved_as("a.json", "\u{feff}[\"a\\r\\n\", \" b\"]\r\n").unwrap(), ["a\r\n", " b"]);
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod memory;
 mod prompt;
 mod store;
 mod telemetry;
+mod text;
 
 use std::process::ExitCode;
 

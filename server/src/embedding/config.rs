@@ -1,10 +1,13 @@
 //! What a sentence-transformers folder says about how to turn token states into one vector.
 
-use std::{fs, io, path::Path};
+use std::io;
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use candle_transformers::models::bert;
 use serde_json::Value;
+
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
@@ -72,15 +75,16 @@ fn pooling(config: &Value) -> anyhow::Result<Pooling> {
 
 /// A missing file is null.
 pub fn read_json(folder: &Path, name: &str) -> anyhow::Result<Value> {
-    match fs::read_to_string(folder.join(name)) {
+    match text::read(folder.join(name)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
-        text => serde_json::from_str(text.context(name.to_owned())?.trim_start_matches('\u{feff}'))
-            .context(name.to_owned()),
+        json => serde_json::from_str(&json.context(name.to_owned())?).context(name.to_owned()),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use serde_json::json;
 
     use super::*;
