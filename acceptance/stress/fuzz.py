@@ -15,18 +15,19 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 def main() -> int:
     hooks = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py").resolve())}
-    flags = ("--max-model-len", "512", "--default-max-tokens", "4", "--request-timeout", "0.5")
+    flags = ["--max-model-len", "512", "--default-max-tokens", "4", "--request-timeout", "0.5"]
+    flags += ["--embedding-model", "sentence-transformers/all-MiniLM-L6-v2"]
     with serving(*flags) as server, tempfile.TemporaryDirectory() as scratch:
+        server.fetch("/v1/embeddings", {"input": "This waits for the load."})
         document = f"http://127.0.0.1:{server.port}/openapi.json"
         options = ["--checks", CHECKS, "--suppress-health-check", "all", "--seed", "1", *sys.argv[1:]]
         command = ["schemathesis", "run", document, *options]
         status = subprocess.run(command, cwd=scratch, env=os.environ | hooks, check=False).returncode
         # A stream that fails has already sent its 200.
         served, failed = server.metric('outcome="ok"'), server.metric('outcome="failed"')
-        print(
-            f"{server.metric('tealight_requests_total'):.0f} requests: {served:.0f} served, {failed:.0f} failed"
-        )
-        return status
+        requests = server.metric("tealight_requests_total")
+        print(f"{requests:.0f} requests: {served:.0f} served, {failed:.0f} failed")
+        return status or int(failed > 0)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ def cases() -> dict[str, Json]:
         "5 MB prompt of one word": ask("a" * 5 * MB),
         "500 kB prompt of words": ask("word " * (MB // 10)),
         "500 kB prompt of one word": ask("ab" * (MB // 4)),
+        "256 prompts, the last too long": {"prompt": ["word " * 4000] * 255 + ["word " * 9000]},
         "7 MB body": ask("word " * (7 * MB // 5)),
         "1.9 million JSON values": ask("Hi", guided_json=[0] * 1_900_000),
         "490,000 JSON values": ask("Hi", guided_json={"enum": [0] * 490_000}),
@@ -41,9 +42,8 @@ class Stream(threading.Thread):
         self.done = False
 
     def run(self) -> None:
-        with self.server.send(
-            CHAT, ask("Tell a story.", stream=True, ignore_eos=True, logprobs=True, max_tokens=8000)
-        ) as connection:
+        body = ask("Tell a story.", stream=True, ignore_eos=True, logprobs=True, max_tokens=8000)
+        with self.server.send(CHAT, body) as connection:
             for line in connection.getresponse():
                 if self.done:
                     return
@@ -57,7 +57,7 @@ class Stream(threading.Thread):
 
 def refusal_ms(server: Server, body: bytes) -> float:
     started = time.perf_counter()
-    status, reply = server.fetch(CHAT, body)
+    status, reply = server.fetch("/v1/completions" if body.startswith(b'{"prompt"') else CHAT, body)
     if not 400 <= status < 500:
         raise RuntimeError(f"not refused: {status} {reply[:200]!r}")
     return (time.perf_counter() - started) * 1000

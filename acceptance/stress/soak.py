@@ -14,7 +14,7 @@ from subject import CHAT, Server, ask, serving
 
 WORDS = ["river", "stone", "café", "🦀", "seven", "<|im_end|>", "\n", "north", "bread", "42"]
 LEAVING_SHARE = 0.2
-# Between the second quarter of the run, when the caches are full, and the last.
+# From the second quarter of the run to the last. In the first, the caches and the allocator's pools fill.
 ALLOWED_GROWTH_MB = 8
 
 
@@ -51,6 +51,11 @@ MIX: list[tuple[int, str, Callable[[random.Random], Json], int]] = [
 ]
 
 
+def ended_well(stream: bytes) -> bool:
+    endings = (b"data: [DONE]", b"event: response.completed", b"event: response.incomplete")
+    return b'{"error"' not in stream and any(ending in stream for ending in endings)
+
+
 def one_request(server: Server, seed: int) -> str:
     """How the request ended. A word in capitals is a fault."""
     rng = random.Random(seed)
@@ -65,12 +70,7 @@ def one_request(server: Server, seed: int) -> str:
         reply = response.read()
     if response.status not in (wanted, 429):
         return f"STATUS {response.status} from {path} with seed {seed}: {reply[:200]!r}"
-    endings = (b"data: [DONE]", b"event: response.completed", b"event: response.incomplete")
-    if (
-        response.status == 200
-        and streams
-        and (b'{"error"' in reply or not any(end in reply for end in endings))
-    ):
+    if response.status == 200 and streams and not ended_well(reply):
         return f"BROKEN stream from {path} with seed {seed}"
     return str(response.status)
 
@@ -89,7 +89,8 @@ def main() -> int:
     ):
         for ending in pool.map(lambda seed: one_request(server, seed), range(args.requests)):
             endings[ending] += 1
-            memory.append(server.memory_mb())
+            # Mapped files are left out, since the system pages them in and out as it likes.
+            memory.append(server.memory_mb("RssAnon"))
         time.sleep(2)
         left_over = server.metric("tealight_sequences_") + server.metric("tealight_kv_pages_used")
         failed = server.metric('outcome="failed"')
@@ -99,7 +100,7 @@ def main() -> int:
         statistics.median(memory[start : start + size] or memory) for start in range(0, 4 * size, size)
     ]
     print("endings:", dict(endings))
-    print("resident MB by quarter:", ", ".join(f"{mb:.1f}" for mb in quarters), f"(peak {max(memory):.1f})")
+    print("own memory by quarter, MB:", ", ".join(f"{mb:.1f}" for mb in quarters), f"(peak {max(memory):.1f})")
     print(f"failed by the server's count: {failed:.0f}; sequences and pages left over: {left_over:.0f}")
     is_clean = not any(ending[0].isupper() for ending in endings) and not failed and not left_over
     return 0 if is_clean and quarters[3] - quarters[1] <= ALLOWED_GROWTH_MB else 1
