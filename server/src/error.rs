@@ -49,7 +49,8 @@ impl ErrorKind {
     }
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, ToSchema, thiserror::Error)]
+#[error("{message}")]
 pub struct ApiError {
     message: String,
     r#type: &'static str,
@@ -102,6 +103,10 @@ impl ApiError {
         Self::new(ErrorKind::Internal, "The server failed while handling this request.")
     }
 
+    pub fn queue_full() -> Self {
+        Self::new(ErrorKind::Overloaded, "The queue is full. Try again shortly.")
+    }
+
     pub fn model_not_found(asked: &str, served: &str) -> Self {
         let message = format!("The model `{asked}` does not exist. This server serves `{served}`.");
         Self::new(ErrorKind::ModelNotFound, message).about("model")
@@ -137,9 +142,7 @@ impl ApiError {
                 );
                 Self::overflow(limit, &asked).about(names.input)
             }
-            SubmitError::QueueFull => {
-                Self::new(ErrorKind::Overloaded, "The queue is full. Try again shortly.")
-            }
+            SubmitError::QueueFull => Self::queue_full(),
             SubmitError::EmptyPrompt | SubmitError::UnknownToken { .. } => {
                 Self::invalid(names.input, error.to_string())
             }
@@ -176,12 +179,6 @@ fn shorten(text: String) -> String {
     match head.zip(tail) {
         Some(((head, _), (tail, _))) if head < tail => format!("{}…{}", &text[..head], &text[tail..]),
         _ => text,
-    }
-}
-
-impl From<PromptError> for ApiError {
-    fn from(error: PromptError) -> Self {
-        Self::from_prompt(error, ParamNames::default())
     }
 }
 

@@ -1,10 +1,11 @@
 //! A value that is built by the first request to need it.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
 
 type Build<T> = Shared<BoxFuture<'static, Result<Arc<T>, Arc<anyhow::Error>>>>;
 
@@ -24,7 +25,7 @@ impl<T: Send + Sync + 'static> Lazy<T> {
         F: Future<Output = anyhow::Result<T>> + Send + 'static,
     {
         let pending = {
-            let mut slot = self.slot();
+            let mut slot = self.0.lock();
             match slot.as_ref().map(|build| (build, build.peek())) {
                 Some((_, Some(Ok(value)))) => return Ok((value.clone(), true)),
                 Some((running, None)) => running.clone(),
@@ -35,11 +36,7 @@ impl<T: Send + Sync + 'static> Lazy<T> {
     }
 
     pub fn ready(&self) -> Option<Arc<T>> {
-        self.slot().as_ref()?.peek()?.as_ref().ok().cloned()
-    }
-
-    fn slot(&self) -> MutexGuard<'_, Option<Build<T>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().as_ref()?.peek()?.as_ref().ok().cloned()
     }
 }
 

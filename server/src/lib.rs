@@ -2,6 +2,7 @@
 
 mod api;
 mod app;
+mod blocking;
 mod cli;
 mod commands;
 mod context;
@@ -17,10 +18,15 @@ mod limits;
 mod loader;
 mod logging;
 mod memory;
+mod model;
+mod options;
 mod prompt;
+mod random;
+mod reservation;
 mod store;
 mod telemetry;
 mod text;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -42,6 +48,11 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
+    if let Command::Serve(options) = &command
+        && options.embedding_model.is_some()
+    {
+        embedding::restart_with_threads(options.threads())?;
+    }
     // The engine's threads want every core. One thread carries all the sockets, so a token costs one wake-up.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -25,6 +25,10 @@ pub const CACHE_SALT_BYTES: usize = 1024;
 pub const TOP_LOGPROBS: usize = 20;
 /// Tokens times alternatives, over all the choices of a request.
 pub const LOGPROBS: usize = 500_000;
+pub const QUESTIONS: usize = 400;
+pub const QUESTION_OPTIONS: usize = 255;
+/// OpenAI's own limit.
+pub const EMBEDDING_INPUTS: usize = 2048;
 /// For /tokenize and /detokenize, which also serve texts that are longer than the context.
 pub const TOKENIZED: usize = 131_072;
 

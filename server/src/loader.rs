@@ -1,151 +1,108 @@
-//! Builds the tokenizer and the engine, once, when a request first needs them.
+//! Loads a model, once, when a request first needs it.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::TryFutureExt;
-use tealight_engine::{Engine, EngineOptions, Events, Model, Request};
 use tokio::sync::OnceCell;
-use tokio::task::spawn_blocking;
 
-use crate::cli::ServeOptions;
-use crate::error::{ApiError, ErrorKind, ParamNames};
+use crate::error::{ApiError, ErrorKind};
 use crate::lambda::Function;
 use crate::lazy::Lazy;
-use crate::memory;
-use crate::prompt::Prompter;
-use crate::store::{Prepared, Source, Store};
+use crate::options::ServeOptions;
+use crate::store::{Source, Store};
+use crate::usage::Timings;
 
-pub struct ModelLoader {
-    source: Source,
-    store: Store,
-    options: Arc<ServeOptions>,
-    name: OnceCell<String>,
-    model: Lazy<LoadedModel>,
+/// A kind of model that the server can load.
+pub trait Load: Sized + Send + Sync + 'static {
+    /// What messages call it.
+    const KIND: &str;
+
+    /// The model, and how long its download took.
+    fn load(origin: &Origin) -> impl Future<Output = anyhow::Result<(Self, Duration)>> + Send;
 }
 
-pub struct LoadedModel {
-    pub name: String,
-    pub prompter: Prompter,
-    pub engine: Engine,
+/// All that a load needs.
+#[derive(Clone)]
+pub struct Origin {
+    pub source: Source,
+    pub store: Store,
     pub options: Arc<ServeOptions>,
-    pub download: Duration,
-    pub init: Duration,
 }
 
-/// The model, and what loading it cost this request.
-pub struct Lease {
-    pub model: Arc<LoadedModel>,
-    pub reused: bool,
-    pub download: Duration,
-    pub init: Duration,
+pub struct Loader<M> {
+    origin: Origin,
+    name: OnceCell<String>,
+    loaded: Lazy<Lease<M>>,
 }
 
-impl ModelLoader {
-    pub fn new(source: Source, options: &ServeOptions) -> Self {
-        Self {
-            source,
-            store: Store::new(options.cache_dir.clone(), Function::from_env().is_some()),
-            name: OnceCell::new_with(options.served_model_name.clone()),
-            options: Arc::new(options.clone()),
-            model: Lazy::default(),
-        }
+/// A model, and what loading it cost its holder.
+pub struct Lease<M> {
+    pub model: Arc<M>,
+    pub timings: Timings,
+}
+
+impl<M: Load> Loader<M> {
+    pub fn new(source: Source, options: &Arc<ServeOptions>) -> Self {
+        let store = Store::new(options.cache_dir.clone(), Function::from_env().is_some());
+        let origin = Origin { source, store, options: options.clone() };
+        Self { origin, name: OnceCell::new(), loaded: Lazy::default() }
+    }
+
+    pub fn served_as(self, name: Option<String>) -> Self {
+        Self { name: OnceCell::new_with(name), ..self }
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.origin.source
     }
 
     /// The served name. Finding it loads nothing.
     pub async fn name(&self) -> Result<&str, ApiError> {
-        let name = self.name.get_or_try_init(|| self.store.model_name(&self.source)).await;
-        name.map(String::as_str).map_err(|error| load_failed(&error.into()))
+        let Origin { source, store, .. } = &self.origin;
+        let name = self.name.get_or_try_init(|| store.model_name(source)).await;
+        name.map(String::as_str).map_err(|error| Self::failed(&error.into()))
     }
 
-    pub fn ready(&self) -> Option<Arc<LoadedModel>> {
-        self.model.ready()
+    /// The model if it is loaded, with the timings of its load.
+    pub fn ready(&self) -> Option<Arc<Lease<M>>> {
+        self.loaded.ready()
     }
 
-    pub async fn get(&self) -> Result<Lease, ApiError> {
-        let build = || {
-            load(self.store.clone(), self.source.clone(), self.options.clone())
-                .inspect_err(|error| tracing::error!("the model could not be loaded: {error:#}"))
-        };
-        let (model, reused) = self.model.get(build).await.map_err(|error| load_failed(&error))?;
-        let (download, init) = if reused { Default::default() } else { (model.download, model.init) };
-        Ok(Lease { model, reused, download, init })
-    }
-}
-
-impl LoadedModel {
-    /// Queues all of the sequences or none.
-    pub fn submit(&self, requests: Vec<Request>, names: ParamNames) -> Result<Vec<Events>, ApiError> {
-        self.check_sequences(requests.len(), names.input)?;
-        self.engine.submit(requests).map_err(|error| ApiError::from_submit(error, names))
+    pub async fn get(&self) -> Result<Lease<M>, ApiError> {
+        let outcome = self.loaded.get(|| Self::load(self.origin.clone())).await;
+        let (loaded, reused) = outcome.map_err(|error| Self::failed(&error))?;
+        let timings =
+            if reused { Timings { engine_reused: true, ..Timings::default() } } else { loaded.timings };
+        Ok(Lease { model: loaded.model.clone(), timings })
     }
 
-    /// A request that an empty queue could not hold must not be told to try again.
-    pub fn check_sequences(&self, sequences: usize, param: &str) -> Result<(), ApiError> {
-        let limit = self.options.max_queue.get();
-        if sequences <= limit {
-            return Ok(());
+    /// A request that names another model is refused without a load.
+    pub async fn get_named(&self, asked: Option<&str>) -> Result<Lease<M>, ApiError> {
+        if let Some(asked) = asked.filter(|asked| !asked.is_empty()) {
+            let served = self.name().await?;
+            if asked != served {
+                return Err(ApiError::model_not_found(asked, served));
+            }
         }
-        let message =
-            format!("This request needs {sequences} answers, and the server's --max-queue is {limit}.");
-        Err(ApiError::invalid(param, message))
+        self.get().await
     }
-}
 
-fn load_failed(error: &anyhow::Error) -> ApiError {
-    ApiError::new(ErrorKind::LoadFailed, format!("The model could not be loaded: {error:#}"))
-}
+    async fn load(origin: Origin) -> anyhow::Result<Lease<M>> {
+        let started = Instant::now();
+        let log = |error: &anyhow::Error| tracing::error!("the {} could not be loaded: {error:#}", M::KIND);
+        let (model, download) = M::load(&origin).await.inspect_err(log)?;
+        let init = started.elapsed().saturating_sub(download);
+        tracing::info!(
+            source = origin.source.to_string(),
+            download_ms = download.as_millis() as u64,
+            init_ms = init.as_millis() as u64,
+            "{} ready",
+            M::KIND
+        );
+        Ok(Lease { model: Arc::new(model), timings: Timings { download, init, ..Timings::default() } })
+    }
 
-async fn load(store: Store, source: Source, options: Arc<ServeOptions>) -> anyhow::Result<LoadedModel> {
-    let started = Instant::now();
-    let prepared = store.prepare(&source, options.precision).await?;
-    let name = options.served_model_name.clone().unwrap_or_else(|| prepared.name.clone());
-    let (download, prompt_pack) = (prepared.download_time, prepared.prompt.clone());
-
-    let prompter = spawn_blocking(move || Prompter::open(&prompt_pack));
-    let engine = spawn_blocking({
-        let options = options.clone();
-        move || start_engine(prepared, &options)
-    });
-    let (engine, prompter) = (engine.await??, prompter.await??);
-
-    let init = started.elapsed().saturating_sub(download);
-    tracing::info!(
-        model = name,
-        context = engine.max_model_len(),
-        download_ms = download.as_millis() as u64,
-        init_ms = init.as_millis() as u64,
-        "model ready"
-    );
-    Ok(LoadedModel { name, prompter, engine, options, download, init })
-}
-
-fn start_engine(prepared: Prepared, options: &ServeOptions) -> anyhow::Result<Engine> {
-    let model = Model::open(&prepared.weights)?;
-    let weights_bytes = prepared.weights.metadata()?.len();
-    let function = Function::from_env();
-    let kv_budget_bytes = match (options.kv_cache_mb.map(NonZeroUsize::get), &function) {
-        (None, Some(function)) => function.kv_budget_bytes(weights_bytes),
-        (asked_mb, _) => memory::kv_budget_bytes(asked_mb, weights_bytes, memory::total_bytes())?,
-    };
-    let threads = options.threads.map(NonZeroUsize::get).or(function.map(|function| function.threads()));
-    let defaults = EngineOptions::default();
-    let engine_options = EngineOptions {
-        threads: threads.unwrap_or(defaults.threads),
-        instruction_set: options.kernels.unwrap_or(defaults.instruction_set),
-        kv_budget_bytes,
-        max_model_len: options.max_model_len.map(NonZeroUsize::get),
-        max_queue: options.max_queue.get(),
-        warm_prefixes: prepared.warm_prefixes,
-        speculate: !options.no_speculation,
-    };
-    tracing::info!(
-        precision = %model.precision(),
-        kernels = engine_options.instruction_set.name(),
-        threads = engine_options.threads,
-        kv_cache_mb = kv_budget_bytes >> 20,
-        "starting the engine"
-    );
-    Ok(Engine::start(model, engine_options)?)
+    fn failed(error: &anyhow::Error) -> ApiError {
+        ApiError::new(ErrorKind::LoadFailed, format!("The {} could not be loaded: {error:#}", M::KIND))
+    }
 }

@@ -7,19 +7,22 @@ use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::checks::{refuse, within};
 use super::extract::JsonPair;
 use super::logprobs::LegacyLogprobs;
-use super::parameters::{Parameters, Validated, refuse, within};
+use super::parameters::{Parameters, Validated};
+use super::prompts::Prompts;
 use super::reply::{self, Reply, Shape};
 use crate::app::App;
 use crate::context::RequestContext;
 use crate::error::{ApiError, ParamNames};
-use crate::generation::{self, Choice, Delta, Finish, GenerationRequest, Input, Prompt};
+use crate::generation::{self, Choice, Delta, Finish, GenerationRequest, Input};
 use crate::limits;
 use crate::prompt::Tokenizer;
 
 #[derive(Deserialize, ToSchema)]
 pub struct CompletionRequest {
+    /// Special-token text is read as those tokens.
     prompt: Prompts,
     /// Begins the answer with the prompt, which `logprobs` then scores too.
     echo: Option<bool>,
@@ -32,27 +35,6 @@ pub struct CompletionRequest {
     suffix: Option<String>,
     #[schema(ignore)]
     best_of: Option<usize>,
-}
-
-/// Special-token text in a prompt is read as those tokens.
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "expected a string, a list of token ids, or a list of either")]
-enum Prompts {
-    Text(String),
-    Tokens(Vec<u32>),
-    Texts(Vec<String>),
-    TokenLists(Vec<Vec<u32>>),
-}
-
-impl Prompts {
-    fn into_list(self) -> Vec<Prompt> {
-        match self {
-            Self::Text(text) => vec![Prompt::Text(text)],
-            Self::Tokens(tokens) => vec![Prompt::Tokens(tokens)],
-            Self::Texts(texts) => texts.into_iter().map(Prompt::Text).collect(),
-            Self::TokenLists(lists) => lists.into_iter().map(Prompt::Tokens).collect(),
-        }
-    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -90,21 +72,17 @@ pub async fn create(
 ) -> Result<Response, ApiError> {
     let names = ParamNames { input: "prompt", ..ParamNames::default() };
     let Validated { model, stream, format, mut options } = parameters.validate(names, 0)?;
+    let has_suffix = request.suffix.is_some_and(|suffix| !suffix.is_empty());
     let picks_best = request.best_of.is_some_and(|best_of| best_of > options.choices.unwrap_or(1));
-    refuse(&[
-        (
-            "suffix",
-            request.suffix.is_some_and(|suffix| !suffix.is_empty()),
-            "put the model's infill tokens in `prompt`",
-        ),
-        ("best_of", picks_best, "ask for `n` answers with `logprobs`, and choose among them"),
-    ])?;
+    refuse("suffix", has_suffix, "put the model's infill tokens in `prompt`")?;
+    refuse("best_of", picks_best, "ask for `n` answers with `logprobs`, and choose among them")?;
     options.top_logprobs = within("logprobs", request.logprobs, 0..=limits::TOP_LOGPROBS)?;
-    let prompts = request.prompt.into_list();
-    limits::check("prompt", prompts.len(), limits::PROMPTS, "prompts")?;
-    let (echo, add_special_tokens) =
-        (request.echo.unwrap_or(false), request.add_special_tokens.unwrap_or(true));
-    let input = Input::Prompts { prompts, format, echo, add_special_tokens };
+    let input = Input::Prompts(generation::Prompts {
+        prompts: request.prompt.into_list("prompt", limits::PROMPTS)?,
+        format,
+        echo: request.echo.unwrap_or(false),
+        add_special_tokens: request.add_special_tokens.unwrap_or(true),
+    });
 
     let lease = app.lease(&cx, model.as_deref()).await?;
     let generation = generation::start(lease, &cx, GenerationRequest { input, options }).await?;

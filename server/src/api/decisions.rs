@@ -1,24 +1,26 @@
 //! POST /v1/decisions: closed questions about an input, answered with probabilities.
 
 use std::collections::HashSet;
+use std::hash::Hash;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::checks::{self, missing_field};
 use super::conversation::Content;
-use super::extract::{Json, missing_field};
+use super::extract::Json;
 use super::responses::{ResponseInput, ResponseUsage};
 use crate::app::App;
+use crate::blocking::SLOW;
 use crate::context::RequestContext;
-use crate::decision::{self, Label, Options};
+use crate::decision::{self, Decided, Label, Options};
 use crate::error::ApiError;
-use crate::generation::Timings;
 use crate::limits;
-
-const MAX_QUESTIONS: usize = 400;
-const MAX_OPTIONS: usize = 255;
+use crate::usage::Timings;
 
 #[derive(Deserialize, ToSchema)]
 pub struct DecisionRequest {
@@ -130,12 +132,11 @@ pub async fn create(
     State(app): State<Arc<App>>,
     cx: RequestContext,
     Json(request): Json<DecisionRequest>,
-) -> Result<axum::Json<Decision>, ApiError> {
+) -> Result<Response, ApiError> {
     let DecisionRequest { model, input, questions, cache_salt, prompt_cache_key } = request;
-    count("questions", questions.len(), 1, MAX_QUESTIONS)?;
-    for (param, salt) in [("cache_salt", &cache_salt), ("prompt_cache_key", &prompt_cache_key)] {
-        limits::check(param, salt.as_ref().map_or(0, String::len), limits::CACHE_SALT_BYTES, "bytes")?;
-    }
+    check_count("questions", questions.len(), 1..=limits::QUESTIONS)?;
+    let cache_key = checks::cache_salt("prompt_cache_key", prompt_cache_key)?;
+    let cache_salt = checks::cache_salt("cache_salt", cache_salt)?.or(cache_key);
     let input = input.into_messages()?;
     if input.is_empty() {
         return Err(ApiError::invalid("input", "`input` must hold at least one item."));
@@ -145,66 +146,66 @@ pub async fn create(
 
     let lease = app.lease(&cx, model.as_deref()).await?;
     let model = lease.model.name.clone();
-    let decided = decision::decide(lease, &cx, input, asked, cache_salt.or(prompt_cache_key)).await?;
-    let answers = forms.into_iter().zip(decided.probabilities).map(|(form, odds)| form.fill(odds)).collect();
-    Ok(axum::Json(Decision { model, answers, usage: decided.usage.into(), timings: decided.timings }))
+    let Decided { probabilities, usage, timings } =
+        decision::decide(lease, &cx, input, asked, cache_salt).await?;
+    SLOW.run_if(cx.is_large(), move || {
+        let answers = forms.into_iter().zip(probabilities).map(|(form, odds)| form.fill(odds)).collect();
+        axum::Json(Decision { model, answers, usage: usage.into(), timings }).into_response()
+    })
+    .await
 }
 
-fn count(param: &str, count: usize, least: usize, most: usize) -> Result<(), ApiError> {
-    if (least..=most).contains(&count) {
+fn check_count(param: &str, count: usize, allowed: RangeInclusive<usize>) -> Result<(), ApiError> {
+    if allowed.contains(&count) {
         return Ok(());
     }
+    let (least, most) = allowed.into_inner();
     Err(ApiError::invalid(param, format!("`{param}` has {count} entries, and must have {least} to {most}.")))
 }
 
 /// What an answer repeats of its question.
-struct Form {
-    kind: Kind,
-    name: Option<String>,
-    choices: Vec<Choice>,
-    levels: Vec<Level>,
+enum Form {
+    Predicate { name: Option<String> },
+    Choice { name: Option<String>, choices: Vec<Choice> },
+    Score { name: Option<String>, levels: Vec<Level> },
 }
 
 impl Question {
     fn parse(self, index: usize) -> Result<(decision::Question, Form), ApiError> {
+        let Self { r#type, instructions, name, choices, levels } = self;
         let param = |field: &str| format!("questions[{index}].{field}");
-        let instructions = self.instructions.into_text(|| param("instructions"))?;
-        let mut form = Form { kind: self.r#type, name: self.name, choices: Vec::new(), levels: Vec::new() };
-        let options = match self.r#type {
-            Kind::Predicate => Options::YesOrNo { yes_first: true },
+        let instructions = instructions.into_text(|| param("instructions"))?;
+        let form = match r#type {
+            Kind::Predicate => Form::Predicate { name },
             Kind::Choice => {
-                form.choices = self.choices.ok_or_else(|| missing_field(&param("choices")))?;
-                check_options(&param("choices"), form.choices.iter().map(|choice| &choice.value))?;
-                match Vec::from_iter(form.choices.iter().map(Choice::bare_boolean))[..] {
-                    [Some(yes_first), Some(_)] => Options::YesOrNo { yes_first },
-                    _ => Options::Labelled(
-                        form.choices.iter().map(|choice| choice.label(&form.choices)).collect(),
-                    ),
-                }
+                Form::Choice { name, choices: distinct(&param("choices"), choices, |choice| &choice.value)? }
             }
             Kind::Score => {
-                form.levels = self.levels.ok_or_else(|| missing_field(&param("levels")))?;
-                check_options(&param("levels"), form.levels.iter().map(|level| &level.label))?;
-                let label = |level: &Level| Label {
-                    text: level.label.clone(),
-                    description: level.description.clone(),
-                };
-                Options::Labelled(form.levels.iter().map(label).collect())
+                Form::Score { name, levels: distinct(&param("levels"), levels, |level| &level.label)? }
             }
         };
-        Ok((decision::Question { instructions, options }, form))
+        Ok((decision::Question { instructions, options: form.options() }, form))
     }
 }
 
-fn check_options<T: Eq + std::hash::Hash>(
+/// A question's options, which must be there and differ in `key`.
+fn distinct<T, K: Eq + Hash>(
     param: &str,
-    mut options: impl ExactSizeIterator<Item = T>,
-) -> Result<(), ApiError> {
-    count(param, options.len(), 2, MAX_OPTIONS)?;
+    options: Option<Vec<T>>,
+    key: fn(&T) -> &K,
+) -> Result<Vec<T>, ApiError> {
+    let options = options.ok_or_else(|| missing_field(param))?;
+    check_count(param, options.len(), 2..=limits::QUESTION_OPTIONS)?;
     let mut seen = HashSet::new();
-    match options.position(|option| !seen.insert(option)) {
+    match options.iter().position(|option| !seen.insert(key(option))) {
         Some(index) => Err(ApiError::invalid(param, format!("`{param}[{index}]` repeats an earlier entry."))),
-        None => Ok(()),
+        None => Ok(options),
+    }
+}
+
+impl Level {
+    fn label(&self) -> Label {
+        Label { text: self.label.clone(), description: self.description.clone() }
     }
 }
 
@@ -231,26 +232,40 @@ impl Choice {
 }
 
 impl Form {
+    fn options(&self) -> Options {
+        match self {
+            Self::Predicate { .. } => Options::YesOrNo { yes_first: true },
+            Self::Choice { choices, .. } => {
+                match Vec::from_iter(choices.iter().map(Choice::bare_boolean))[..] {
+                    [Some(yes_first), Some(_)] => Options::YesOrNo { yes_first },
+                    _ => Options::Labelled(choices.iter().map(|choice| choice.label(choices)).collect()),
+                }
+            }
+            Self::Score { levels, .. } => Options::Labelled(levels.iter().map(Level::label).collect()),
+        }
+    }
+
     fn fill(self, odds: Vec<f64>) -> Answer {
-        let (name, confidence) = (self.name, odds.iter().copied().fold(0.0, f64::max));
-        match self.kind {
-            Kind::Predicate => Answer::Predicate { name, probability: odds[0] },
-            Kind::Choice => {
+        let confidence = odds.iter().copied().fold(0.0, f64::max);
+        match self {
+            Self::Predicate { name } => Answer::Predicate { name, probability: odds[0] },
+            Self::Choice { name, choices } => {
                 let best = odds.iter().position(|odds| *odds == confidence).unwrap_or(0);
-                let choice = self.choices[best].value.clone();
+                let choice = choices[best].value.clone();
                 let entry = |(Choice { value, .. }, probability)| ChoiceProbability { value, probability };
-                let probabilities = self.choices.into_iter().zip(odds).map(entry).collect();
+                let probabilities = choices.into_iter().zip(odds).map(entry).collect();
                 Answer::Choice { name, choice, confidence, probabilities }
             }
-            Kind::Score => {
+            Self::Score { name, levels } => {
                 let score = odds.iter().enumerate().map(|(value, odds)| value as f64 * odds).sum();
-                let entry = |(value, (Level { label, .. }, probability))| LevelProbability {
-                    value,
-                    label,
-                    probability,
-                };
-                let probabilities = self.levels.into_iter().zip(odds).enumerate().map(entry).collect();
-                Answer::Score { name, score, confidence, probabilities }
+                let labels = levels.into_iter().map(|level| level.label).enumerate();
+                let entry = |((value, label), probability)| LevelProbability { value, label, probability };
+                Answer::Score {
+                    name,
+                    score,
+                    confidence,
+                    probabilities: labels.zip(odds).map(entry).collect(),
+                }
             }
         }
     }

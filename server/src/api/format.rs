@@ -4,11 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::extract::missing_field;
-use super::parameters::{Refused, refuse};
+use super::checks::{Refused, missing_field, refuse};
 use crate::error::ApiError;
 use crate::limits;
 use crate::prompt::Format;
+
+/// A format, with the name of the field that asked for it.
+pub type NamedFormat = (&'static str, Format);
 
 /// Chat nests the schema under `json_schema`, and Responses puts it beside `type`.
 #[derive(Clone, Default, Deserialize, Serialize, ToSchema)]
@@ -68,33 +70,26 @@ pub struct StructuredOutputs {
 impl StructuredOutputs {
     pub fn resolve(self) -> Result<Format, ApiError> {
         let remedy = "use `json`, `regex` or `choice`";
-        refuse(&[
-            ("structured_outputs.grammar", self.grammar.is_some(), remedy),
-            ("structured_outputs.structural_tag", self.structural_tag.is_some(), remedy),
-        ])?;
+        refuse("structured_outputs.grammar", self.grammar.is_some(), remedy)?;
+        refuse("structured_outputs.structural_tag", self.structural_tag.is_some(), remedy)?;
+        let schema = self.json.map(|json| schema("structured_outputs.json", json)).transpose()?;
+        let any_object = (self.json_object == Some(true)).then_some(Format::JsonObject);
         let format = at_most_one([
             ("structured_outputs.choice", self.choice.map(Format::Choice)),
             ("structured_outputs.regex", self.regex.map(Format::Regex)),
-            (
-                "structured_outputs.json",
-                self.json.map(|json| schema("structured_outputs.json", json)).transpose()?,
-            ),
-            (
-                "structured_outputs.json_object",
-                (self.json_object == Some(true)).then_some(Format::JsonObject),
-            ),
+            ("structured_outputs.json", schema),
+            ("structured_outputs.json_object", any_object),
         ])?;
         Ok(format.map_or(Format::Text, |(_, format)| format))
     }
 }
 
-/// The one format that constrains the answer, with the name of its field.
+/// The one format that constrains the answer.
 pub fn at_most_one<const N: usize>(
     fields: [(&'static str, Option<Format>); N],
-) -> Result<Option<(&'static str, Format)>, ApiError> {
-    let mut set = fields.into_iter().filter_map(|(param, format)| {
-        Some((param, format.filter(|format| !matches!(format, Format::Text))?))
-    });
+) -> Result<Option<NamedFormat>, ApiError> {
+    let set = fields.into_iter().filter_map(|(param, format)| Some((param, format?)));
+    let mut set = set.filter(|(_, format)| *format != Format::Text);
     match (set.next(), set.next()) {
         (Some((first, _)), Some((second, _))) => {
             Err(ApiError::invalid(second, format!("`{first}` and `{second}` cannot be used together.")))

@@ -1,10 +1,16 @@
 //! Log-probabilities in the chat shape and in the legacy one.
 
 use serde::{Serialize, Serializer};
+use tealight_engine::Scores;
 use utoipa::ToSchema;
 
 use crate::generation::ScoredToken;
 use crate::prompt::Tokenizer;
+
+/// Whether writing this many scored tokens in place would hold up other streams. Each can take 1.5 kB.
+pub fn are_many(tokens: usize) -> bool {
+    tokens > 64
+}
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct TokenLogprob {
@@ -45,8 +51,20 @@ pub struct LegacyLogprobs {
 }
 
 /// A JSON object, likeliest first. The chosen token is always in it.
-#[derive(Default)]
 struct Alternatives(Vec<(String, f32)>);
+
+impl Alternatives {
+    fn new(chosen: u32, scores: Scores, tokenizer: &Tokenizer) -> Self {
+        let mut entries: Vec<(String, f32)> = Vec::new();
+        for (id, logprob) in scores.top.into_iter().chain([(chosen, scores.logprob)]) {
+            let text = spell(&tokenizer.token_bytes(id));
+            if entries.iter().all(|(seen, _)| *seen != text) {
+                entries.push((text, finite(logprob)));
+            }
+        }
+        Self(entries)
+    }
+}
 
 impl Serialize for Alternatives {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -61,16 +79,9 @@ impl LegacyLogprobs {
             lists.tokens.push(spell(&tokenizer.token_bytes(token.id)));
             lists.text_offset.push(token.offset);
             lists.token_logprobs.push(token.scores.as_ref().map(|scores| finite(scores.logprob)));
-            lists.top_logprobs.push(token.scores.map(|scores| {
-                let mut alternatives = Alternatives::default();
-                for (id, logprob) in scores.top.into_iter().chain([(token.id, scores.logprob)]) {
-                    let text = spell(&tokenizer.token_bytes(id));
-                    if alternatives.0.iter().all(|(seen, _)| *seen != text) {
-                        alternatives.0.push((text, finite(logprob)));
-                    }
-                }
-                alternatives
-            }));
+            lists
+                .top_logprobs
+                .push(token.scores.map(|scores| Alternatives::new(token.id, scores, tokenizer)));
         }
         lists
     }

@@ -1,39 +1,59 @@
 //! The routes: thin translations between wire JSON and the generation path.
 
+mod auth;
 mod chat;
+mod checks;
 mod completions;
 mod conversation;
 mod decisions;
 mod embeddings;
-pub mod extract;
+mod extract;
 mod format;
 mod logprobs;
 mod openapi;
 mod page;
 mod parameters;
+mod prompts;
 mod reply;
 mod responses;
-mod shape;
+mod sebs;
 mod sse;
-pub mod status;
+mod status;
 mod text_or_list;
 mod tokenize;
+mod tools;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{Method, Uri};
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 
 use crate::app::App;
 use crate::error::{ApiError, ErrorKind};
 
-/// The routes that need no API key.
-pub fn open_routes() -> Router<Arc<App>> {
-    Router::new().route("/", get(page::chat_page)).route("/health", get(status::health))
+pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
+    let keyed = keyed_routes()
+        .fallback(unknown_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(from_fn_with_state(app.clone(), auth::require_key));
+    let mut open = Router::new().route("/", get(page::chat_page)).route("/health", get(status::health));
+    if app.options.sebs {
+        open = open.merge(sebs::routes(app));
+    }
+    open.method_not_allowed_fallback(wrong_method).merge(keyed)
 }
 
-pub fn keyed_routes() -> Router<Arc<App>> {
+/// For a connection past the limit. A busy server is still a healthy one.
+pub fn busy_routes() -> Router<Arc<App>> {
+    let refuse =
+        async || ApiError::new(ErrorKind::Overloaded, "The server has too many connections. Try again.");
+    let routes = Router::new().route("/health", get(status::health));
+    routes.fallback(refuse).method_not_allowed_fallback(wrong_method)
+}
+
+fn keyed_routes() -> Router<Arc<App>> {
     Router::new()
         .route("/v1/chat/completions", post(chat::create))
         .route("/v1/completions", post(completions::create))
@@ -49,7 +69,7 @@ pub fn keyed_routes() -> Router<Arc<App>> {
         .route("/openapi.json", get(openapi::document))
 }
 
-pub async fn unknown_route(method: Method, uri: Uri) -> ApiError {
+async fn unknown_route(method: Method, uri: Uri) -> ApiError {
     let path = uri.path();
     // A Function URL ends in a slash, which makes this slip an easy one.
     let advice = if path.contains("//") {
@@ -61,6 +81,6 @@ pub async fn unknown_route(method: Method, uri: Uri) -> ApiError {
     ApiError::new(ErrorKind::NotFound, message)
 }
 
-pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
+async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     ApiError::new(ErrorKind::MethodNotAllowed, format!("{} does not take {method}.", uri.path()))
 }

@@ -1,28 +1,24 @@
 //! The fields that chat, completions and responses share.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
-use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Number, Value};
 use utoipa::ToSchema;
 
-use super::format::{self, ResponseFormat, StructuredOutputs};
+use super::checks::{self, Refused, refuse, within};
+use super::format::{self, NamedFormat, ResponseFormat, StructuredOutputs};
 use crate::error::{ApiError, ParamNames};
-use crate::generation::Options;
+use crate::generation::{Options, SamplingOptions};
 use crate::limits;
 use crate::prompt::Format;
-
-/// A field that is known, and refused when it is set.
-pub type Refused = Option<IgnoredAny>;
 
 /// Null means absent, and unknown fields are ignored. Sampling defaults come from the model.
 #[derive(Deserialize, ToSchema)]
 pub struct Parameters {
     /// The served model. It may be left out.
-    pub model: Option<String>,
+    model: Option<String>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     max_tokens: Option<usize>,
@@ -110,53 +106,55 @@ pub struct Validated {
 
 impl Parameters {
     /// `least_tokens` is the lowest cap that the route takes.
-    pub fn validate(self, mut names: ParamNames, least_tokens: usize) -> Result<Validated, ApiError> {
+    pub fn validate(mut self, names: ParamNames, least_tokens: usize) -> Result<Validated, ApiError> {
         self.refuse_unsupported()?;
         let max_tokens = self.max_tokens(least_tokens)?;
-        let (format_name, format) = format::at_most_one([
-            (
-                "response_format",
-                self.response_format.map(|format| format.resolve("response_format")).transpose()?,
-            ),
-            ("structured_outputs", self.structured_outputs.map(StructuredOutputs::resolve).transpose()?),
-            ("guided_choice", self.guided_choice.map(Format::Choice)),
-            ("guided_regex", self.guided_regex.map(Format::Regex)),
-            ("guided_json", self.guided_json.map(|json| format::schema("guided_json", json)).transpose()?),
-        ])?
-        .unwrap_or((names.format, Format::Text));
-        names.format = format_name;
-
-        let stop_tokens = self.stop_token_ids.unwrap_or_default();
-        limits::check("stop_token_ids", stop_tokens.len(), limits::STOPS, "entries")?;
-        let salt_bytes = self.cache_salt.as_ref().map_or(0, String::len);
-        limits::check("cache_salt", salt_bytes, limits::CACHE_SALT_BYTES, "bytes")?;
+        let min_tokens = within("min_tokens", self.min_tokens, 0..=max_tokens.unwrap_or(usize::MAX))?;
+        let (format_name, format) = self.take_format()?.unwrap_or((names.format, Format::Text));
         let options = Options {
             max_tokens,
-            min_tokens: within("min_tokens", self.min_tokens, 0..=max_tokens.unwrap_or(usize::MAX))?
-                .unwrap_or(0),
+            min_tokens: min_tokens.unwrap_or(0),
             choices: within("n", self.n, 1..=limits::CHOICES)?,
+            sampling: self.sampling()?,
+            stop: stop_strings(self.stop)?,
+            stop_tokens: self.stop_token_ids.unwrap_or_default(),
+            keep_stop_string: self.include_stop_str_in_output == Some(true),
+            ignore_eos: self.ignore_eos == Some(true),
+            cache_salt: checks::cache_salt("cache_salt", self.cache_salt)?,
+            streams: self.stream == Some(true),
+            names: ParamNames { format: format_name, ..names },
+            ..Options::default()
+        };
+        limits::check("stop_token_ids", options.stop_tokens.len(), limits::STOPS, "entries")?;
+        let stream = options.streams.then(|| self.stream_options.unwrap_or_default());
+        Ok(Validated { model: self.model, stream, format, options })
+    }
+
+    fn take_format(&mut self) -> Result<Option<NamedFormat>, ApiError> {
+        let openai = self.response_format.take().map(|format| format.resolve("response_format"));
+        let vllm = self.structured_outputs.take().map(StructuredOutputs::resolve);
+        let schema = self.guided_json.take().map(|json| format::schema("guided_json", json));
+        format::at_most_one([
+            ("response_format", openai.transpose()?),
+            ("structured_outputs", vllm.transpose()?),
+            ("guided_choice", self.guided_choice.take().map(Format::Choice)),
+            ("guided_regex", self.guided_regex.take().map(Format::Regex)),
+            ("guided_json", schema.transpose()?),
+        ])
+    }
+
+    fn sampling(&self) -> Result<SamplingOptions, ApiError> {
+        Ok(SamplingOptions {
             temperature: within("temperature", self.temperature, 0.0..=2.0)?,
             top_p: within("top_p", self.top_p, 0.0..=1.0)?,
-            top_k: within("top_k", self.top_k, -1..=i64::MAX)?
-                .map(|top_k| usize::try_from(top_k).unwrap_or(0)),
+            top_k: self.top_k.map(top_k).transpose()?,
             min_p: within("min_p", self.min_p, 0.0..=1.0)?,
-            seed: self.seed.map(seed).transpose()?,
+            seed: self.seed.as_ref().map(seed).transpose()?,
             presence_penalty: within("presence_penalty", self.presence_penalty, -2.0..=2.0)?,
             frequency_penalty: within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?,
             repetition_penalty: within("repetition_penalty", self.repetition_penalty, 0.01..=100.0)?,
-            logit_bias: logit_bias(self.logit_bias.unwrap_or_default())?,
-            stop: stop_strings(self.stop)?,
-            stop_tokens,
-            keep_stop_string: self.include_stop_str_in_output.unwrap_or(false),
-            ignore_eos: self.ignore_eos.unwrap_or(false),
-            top_logprobs: None,
-            cache_salt: self.cache_salt,
-            prediction: None,
-            streams: self.stream == Some(true),
-            names,
-        };
-        let stream = options.streams.then(|| self.stream_options.unwrap_or_default());
-        Ok(Validated { model: self.model, stream, format, options })
+            logit_bias: self.logit_bias.as_ref().map_or(Ok(Vec::new()), logit_bias)?,
+        })
     }
 
     fn max_tokens(&self, least: usize) -> Result<Option<usize>, ApiError> {
@@ -174,65 +172,42 @@ impl Parameters {
     }
 
     fn refuse_unsupported(&self) -> Result<(), ApiError> {
-        refuse(&[
-            ("guided_grammar", self.guided_grammar.is_some(), "use a JSON schema, a regex or a choice"),
-            ("allowed_token_ids", self.allowed_token_ids.is_some(), "use `guided_choice` or `logit_bias`"),
-            ("bad_words", self.bad_words.as_ref().is_some_and(|words| !words.is_empty()), "use `logit_bias`"),
-            (
-                "prompt_logprobs",
-                self.prompt_logprobs.is_some(),
-                "use /v1/completions with `echo` and `logprobs`",
-            ),
-            ("truncate_prompt_tokens", self.truncate_prompt_tokens.is_some(), "shorten the prompt"),
-            ("chat_template", self.chat_template.is_some(), "render it yourself and use /v1/completions"),
-            ("moderation", self.moderation.is_some(), "this server has no moderation model"),
-            ("use_beam_search", self.use_beam_search == Some(true), "use `n` to sample several answers"),
-            ("skip_special_tokens", self.skip_special_tokens == Some(false), "`logprobs` shows every token"),
-        ])
+        let has_bad_words = self.bad_words.as_ref().is_some_and(|words| !words.is_empty());
+        let scores_prompt = self.prompt_logprobs.is_some();
+        let shows_special_tokens = self.skip_special_tokens == Some(false);
+        refuse("guided_grammar", self.guided_grammar.is_some(), "use a JSON schema, a regex or a choice")?;
+        refuse("allowed_token_ids", self.allowed_token_ids.is_some(), "use `guided_choice` or `logit_bias`")?;
+        refuse("bad_words", has_bad_words, "use `logit_bias`")?;
+        refuse("prompt_logprobs", scores_prompt, "use /v1/completions with `echo` and `logprobs`")?;
+        refuse("truncate_prompt_tokens", self.truncate_prompt_tokens.is_some(), "shorten the prompt")?;
+        refuse("chat_template", self.chat_template.is_some(), "render it yourself and use /v1/completions")?;
+        refuse("moderation", self.moderation.is_some(), "this server has no moderation model")?;
+        refuse("use_beam_search", self.use_beam_search == Some(true), "use `n` to sample several answers")?;
+        refuse("skip_special_tokens", shows_special_tokens, "`logprobs` shows every token")
     }
 }
 
-/// Refuses the first option that is set. Each comes with what to do instead.
-pub fn refuse(options: &[(&str, bool, &str)]) -> Result<(), ApiError> {
-    match options.iter().find(|(_, is_set, _)| *is_set) {
-        Some((param, _, remedy)) => {
-            Err(ApiError::invalid(*param, format!("`{param}` is not supported: {remedy}.")))
-        }
-        None => Ok(()),
-    }
-}
-
-pub fn within<T: PartialOrd + Debug>(
-    param: &str,
-    value: Option<T>,
-    range: RangeInclusive<T>,
-) -> Result<Option<T>, ApiError> {
-    match value {
-        Some(value) if !range.contains(&value) => {
-            let (least, most) = range.into_inner();
-            Err(ApiError::invalid(
-                param,
-                format!("`{param}` must be from {least:?} to {most:?}, not {value:?}."),
-            ))
-        }
-        value => Ok(value),
+fn top_k(top_k: i64) -> Result<usize, ApiError> {
+    match top_k {
+        -1 => Ok(0),
+        _ => top_k.try_into().map_err(|_| ApiError::invalid("top_k", "`top_k` must be -1 or more.")),
     }
 }
 
 /// Clients draw seeds from signed and unsigned ranges alike.
-fn seed(number: Number) -> Result<u64, ApiError> {
+fn seed(number: &Number) -> Result<u64, ApiError> {
     let bits = number.as_u64().or(number.as_i64().map(i64::cast_unsigned));
     bits.ok_or_else(|| ApiError::invalid("seed", "`seed` must be a 64-bit integer."))
 }
 
-fn logit_bias(biases: BTreeMap<String, f32>) -> Result<Vec<(u32, f32)>, ApiError> {
+fn logit_bias(biases: &BTreeMap<String, f32>) -> Result<Vec<(u32, f32)>, ApiError> {
     limits::check("logit_bias", biases.len(), limits::LOGIT_BIASES, "entries")?;
-    let entry = |(token, bias): (String, f32)| {
+    let entry = |(token, &bias): (&String, &f32)| {
         let not_an_id = |_| ApiError::invalid("logit_bias", format!("The key `{token}` is not a token id."));
         within("logit_bias", Some(bias), -100.0..=100.0)?;
         Ok((token.parse().map_err(not_an_id)?, bias))
     };
-    biases.into_iter().map(entry).collect()
+    biases.iter().map(entry).collect()
 }
 
 fn stop_strings(stop: Option<Stop>) -> Result<Vec<String>, ApiError> {

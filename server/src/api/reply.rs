@@ -1,19 +1,24 @@
 //! The frame that chat and completions put around their choices, whole or streamed.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::logprobs;
 use super::parameters::StreamOptions;
 use super::sse::{self, Encoder, Frames};
-use crate::app::blocking;
-use crate::context::{random_id, unix_time};
+use crate::blocking::SLOW;
 use crate::error::{ApiError, ErrorEnvelope};
-use crate::generation::{Choice, Delta, Generation, Timings, Update, Usage};
+use crate::generation::{Choice, Delta, Generation, Outcome, Update};
+use crate::model::LanguageModel;
 use crate::prompt::Tokenizer;
+use crate::random;
+use crate::usage::{Timings, Usage};
 
 /// What differs between the two routes.
 pub trait Shape: Send + 'static {
@@ -26,12 +31,12 @@ pub trait Shape: Send + 'static {
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct Reply<C> {
-    id: String,
+pub struct Reply<'a, C> {
+    id: &'a str,
     object: &'static str,
-    created: u64,
-    model: String,
-    choices: Vec<C>,
+    created: i64,
+    model: &'a str,
+    choices: &'a [C],
     #[serde(skip_serializing_if = "Option::is_none")]
     usage: Option<CompletionUsage>,
     /// On a whole reply, and on a stream's last chunk.
@@ -65,7 +70,7 @@ impl From<Usage> for CompletionUsage {
         Self {
             prompt_tokens: usage.prompt_tokens,
             completion_tokens: usage.completion_tokens,
-            total_tokens: usage.prompt_tokens + usage.completion_tokens,
+            total_tokens: usage.total_tokens(),
             prompt_tokens_details: PromptTokensDetails { cached_tokens: usage.cached_tokens },
             completion_tokens_details: CompletionTokensDetails {
                 reasoning_tokens: usage.reasoning_tokens,
@@ -81,10 +86,9 @@ pub async fn respond<S: Shape>(
     stream: Option<StreamOptions>,
 ) -> Result<Response, ApiError> {
     let writer = Writer::<S> {
-        id: random_id(S::ID_PREFIX),
-        created: unix_time(),
-        model: generation.model.name.clone(),
-        tokenizer: generation.model.prompter.tokenizer().clone(),
+        id: random::id(S::ID_PREFIX),
+        created: Timestamp::now().as_second(),
+        model: generation.model.clone(),
         stream: stream.unwrap_or_default(),
         shape: PhantomData,
     };
@@ -92,50 +96,55 @@ pub async fn respond<S: Shape>(
         return Ok(sse::respond(generation, writer));
     }
     let outcome = generation.collect().await?;
-    let has_logprobs = outcome.choices.iter().any(|choice| !choice.tokens.is_empty());
-    let write = move || {
-        let choices = outcome.choices.into_iter().enumerate();
-        let choices = choices.map(|(index, choice)| S::whole(index, choice, &writer.tokenizer)).collect();
-        Json(writer.reply(S::WHOLE, choices, Some(outcome.usage), Some(outcome.timings))).into_response()
-    };
-    // Log-probabilities can run to megabytes.
-    if has_logprobs { blocking(write).await } else { Ok(write()) }
+    let scored = outcome.choices.iter().map(|choice| choice.tokens.len()).sum();
+    SLOW.run_if(logprobs::are_many(scored), move || writer.whole(outcome)).await
 }
 
 struct Writer<S> {
     id: String,
-    created: u64,
-    model: String,
-    tokenizer: Tokenizer,
+    created: i64,
+    model: Arc<LanguageModel>,
     stream: StreamOptions,
     shape: PhantomData<S>,
 }
 
-impl<S> Writer<S> {
-    fn reply<C>(
-        &self,
-        object: &'static str,
-        choices: Vec<C>,
+impl<S: Shape> Writer<S> {
+    fn whole(&self, Outcome { choices, usage, timings }: Outcome) -> Response {
+        let whole = |(index, choice)| S::whole(index, choice, self.model.prompter.tokenizer());
+        let choices: Vec<_> = choices.into_iter().enumerate().map(whole).collect();
+        let reply = self.chunk(&choices, Some(usage), Some(timings));
+        Json(Reply { object: S::WHOLE, ..reply }).into_response()
+    }
+
+    fn chunk<'a, C>(
+        &'a self,
+        choices: &'a [C],
         usage: Option<Usage>,
         timings: Option<Timings>,
-    ) -> Reply<C> {
-        let (id, model) = (self.id.clone(), self.model.clone());
-        Reply { id, object, created: self.created, model, choices, usage: usage.map(Into::into), timings }
+    ) -> Reply<'a, C> {
+        let (id, model, usage) = (&self.id, &self.model.name, usage.map(Into::into));
+        Reply { id, object: S::CHUNK, created: self.created, model, choices, usage, timings }
     }
 }
 
 impl<S: Shape> Encoder for Writer<S> {
-    fn update(&mut self, update: Update, frames: &mut Frames) {
-        let usage_chunk = self.stream.include_usage == Some(true);
-        let usage = (usage_chunk && self.stream.continuous_usage_stats == Some(true)).then_some(update.usage);
-        let choice = S::chunk(update.choice, update.delta, &self.tokenizer);
-        frames.data(&self.reply(S::CHUNK, vec![choice], usage, update.timings.filter(|_| !usage_chunk)));
-        if update.timings.is_some() {
-            if usage_chunk {
-                frames.data(&self.reply::<()>(S::CHUNK, Vec::new(), Some(update.usage), update.timings));
+    fn update(&mut self, Update { choice, delta, usage, timings }: Update, frames: &mut Frames) {
+        let ends_with_usage = self.stream.include_usage == Some(true);
+        let always_has_usage = ends_with_usage && self.stream.continuous_usage_stats == Some(true);
+        let choices = [S::chunk(choice, delta, self.model.prompter.tokenizer())];
+        let usage_so_far = always_has_usage.then_some(usage);
+        frames.data(&self.chunk(&choices, usage_so_far, timings.filter(|_| !ends_with_usage)));
+        if timings.is_some() {
+            if ends_with_usage {
+                frames.data(&self.chunk::<()>(&[], Some(usage), timings));
             }
             frames.done();
         }
+    }
+
+    /// An echoed prompt comes in one chunk, with the scores of all its tokens.
+    fn is_costly(&self, burst: &[Update]) -> bool {
+        logprobs::are_many(burst.iter().map(|update| update.delta.tokens.len()).sum())
     }
 
     fn fail(&mut self, error: ApiError, frames: &mut Frames) {

@@ -1,26 +1,30 @@
-//! The SeBS benchmark 421.llm-inference: an event names a model in S3 and asks it one question.
+//! POST /events, for the SeBS benchmark 421.llm-inference: an event names a model in S3 and asks it one question.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Extension, Router};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::invocation::Trigger;
-use crate::api::extract::Json;
+use super::auth::check_key;
+use super::extract::Json;
 use crate::app::App;
-use crate::context::{RequestContext, random_seed};
+use crate::context::RequestContext;
 use crate::error::{ApiError, ErrorKind, ParamNames};
-use crate::generation::{self, GenerationRequest, Input, Options, Outcome};
-use crate::http::auth::check_key;
-use crate::loader::{Lease, ModelLoader};
+use crate::generation::{self, GenerationRequest, Input, Options, Outcome, SamplingOptions};
+use crate::lambda::Trigger;
+use crate::loader::{Lease, Loader};
+use crate::model::LanguageModel;
 use crate::prompt::{Chat, Message, Role};
+use crate::random;
 use crate::store::{Files, Manifest, S3Location, Source};
 
 #[derive(Deserialize)]
@@ -30,7 +34,7 @@ struct Event {
     model_id: String,
     files: Files,
     prompt: String,
-    max_tokens: std::num::NonZeroUsize,
+    max_tokens: NonZeroUsize,
 }
 
 /// What one instance keeps between events.
@@ -43,11 +47,10 @@ struct Instance {
 
 struct EventModel {
     id: String,
-    source: Source,
-    loader: ModelLoader,
+    loader: Loader<LanguageModel>,
 }
 
-pub fn router(app: &Arc<App>) -> Router<Arc<App>> {
+pub fn routes(app: &Arc<App>) -> Router<Arc<App>> {
     Router::new()
         .route("/events", post(answer))
         .route_layer(from_fn_with_state(app.clone(), guard))
@@ -76,19 +79,7 @@ async fn answer(
 ) -> Result<axum::Json<Value>, ApiError> {
     let begin = epoch_seconds();
     let lease = cx.before_deadline(instance.lease(&app, &event)).await?;
-    let request = GenerationRequest {
-        input: Input::Chat(Chat {
-            messages: vec![Message::new(Role::User, event.prompt)],
-            ..Chat::default()
-        }),
-        options: Options {
-            max_tokens: Some(event.max_tokens.get()),
-            temperature: Some(0.0),
-            names: ParamNames { input: "prompt", ..ParamNames::default() },
-            ..Options::default()
-        },
-    };
-    let outcome = generation::start(lease, &cx, request).await?.collect().await?;
+    let outcome = generation::start(lease, &cx, event.request()).await?.collect().await?;
     let text = outcome.choices.first().map(|choice| &choice.text);
     let is_cold = instance.id.get().is_none();
     let body = json!({
@@ -99,21 +90,20 @@ async fn answer(
         "result": {"result": {"text": text, "model_id": event.model_id}, "measurement": measurement(&outcome)},
         "request_id": cx.id,
         "cold_start_var": std::env::var("cold_start").unwrap_or_default(),
-        "container_id": instance.id.get_or_init(|| format!("{:08x}", random_seed() as u32)),
+        "container_id": instance.id.get_or_init(|| format!("{:08x}", random::seed() as u32)),
     });
     Ok(axum::Json(json!({"statusCode": 200, "body": body.to_string()})))
 }
 
 impl Instance {
     /// The first model that loads is kept for good; one that failed makes way for the next event's.
-    async fn lease(&self, app: &App, event: &Event) -> Result<Lease, ApiError> {
+    async fn lease(&self, app: &App, event: &Event) -> Result<Lease<LanguageModel>, ApiError> {
         let source = event.source()?;
         let mut held = self.model.lock().await;
-        held.take_if(|model| model.loader.ready().is_none() && model.source != source);
+        held.take_if(|model| model.loader.ready().is_none() && *model.loader.source() != source);
         let model = held.get_or_insert_with(|| EventModel {
             id: event.model_id.clone(),
-            loader: ModelLoader::new(source.clone(), &app.options),
-            source,
+            loader: Loader::new(source, &app.options),
         });
         if model.id != event.model_id {
             let message =
@@ -125,6 +115,17 @@ impl Instance {
 }
 
 impl Event {
+    fn request(&self) -> GenerationRequest {
+        let messages = vec![Message::new(Role::User, &self.prompt)];
+        let options = Options {
+            max_tokens: Some(self.max_tokens.get()),
+            sampling: SamplingOptions { temperature: Some(0.0), ..SamplingOptions::default() },
+            names: ParamNames { input: "prompt", ..ParamNames::default() },
+            ..Options::default()
+        };
+        GenerationRequest { input: Input::Chat(Chat { messages, ..Chat::default() }), options }
+    }
+
     fn source(&self) -> Result<Source, ApiError> {
         let location = S3Location::new(&self.bucket, &self.model_prefix)
             .map_err(|_| ApiError::invalid("bucket", "`bucket` must be the name of an S3 bucket."))?;
@@ -137,7 +138,7 @@ impl Event {
 fn measurement(Outcome { usage, timings, .. }: &Outcome) -> Value {
     let microseconds = |time: Duration| time.as_micros() as u64;
     let generation = timings.queue + timings.prefill + timings.generation;
-    let tokens = usage.prompt_tokens + usage.completion_tokens;
+    let seconds = generation.max(Duration::from_micros(1)).as_secs_f64();
     json!({
         "download_time": microseconds(timings.download),
         "compute_time": microseconds(timings.init) + microseconds(generation),
@@ -146,12 +147,11 @@ fn measurement(Outcome { usage, timings, .. }: &Outcome) -> Value {
         "generation_time": microseconds(generation),
         "input_tokens": usage.prompt_tokens,
         "output_tokens": usage.completion_tokens,
-        "tokens_per_second": tokens as f64 / generation.max(Duration::from_micros(1)).as_secs_f64(),
+        "tokens_per_second": usage.total_tokens() as f64 / seconds,
         "model_reused": timings.engine_reused,
     })
 }
 
 fn epoch_seconds() -> String {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    format!("{}.{:06}", now.as_secs(), now.subsec_micros())
+    Timestamp::now().strftime("%s%.6f").to_string()
 }

@@ -10,7 +10,8 @@ use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::app::{App, briefly_blocking};
+use crate::app::App;
+use crate::blocking::QUICK;
 use crate::error::{ApiError, ErrorKind};
 
 #[derive(Serialize, ToSchema)]
@@ -33,7 +34,7 @@ pub async fn health(State(app): State<Arc<App>>) -> Result<Json<Health>, ApiErro
 #[utoipa::path(get, path = "/metrics",
     responses((status = 200, description = "Prometheus's text format", body = String, content_type = "text/plain")))]
 pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse, ApiError> {
-    let text = briefly_blocking(move || app.telemetry.render(app.model.ready().as_deref())).await?;
+    let text = QUICK.run(move || app.telemetry.render(app.model.ready().as_deref())).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
@@ -48,7 +49,7 @@ pub struct ModelCard {
     id: String,
     object: &'static str,
     /// When the server started.
-    created: u64,
+    created: i64,
     owned_by: &'static str,
     /// Known once the model is loaded.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,12 +61,12 @@ async fn cards(app: &App) -> Result<Vec<ModelCard>, ApiError> {
     let card = |id: &str, max_model_len| ModelCard {
         id: id.to_owned(),
         object: "model",
-        created: app.started,
+        created: app.started.as_second(),
         owned_by: "tealight",
         max_model_len,
     };
-    let mut cards =
-        vec![card(app.model.name().await?, app.model.ready().map(|model| model.engine.max_model_len()))];
+    let context = app.model.ready().map(|loaded| loaded.model.engine.max_model_len());
+    let mut cards = vec![card(app.model.name().await?, context)];
     if let Some(embedder) = &app.embedder {
         cards.push(card(embedder.name().await?, None));
     }

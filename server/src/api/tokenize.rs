@@ -10,10 +10,10 @@ use utoipa::ToSchema;
 use super::chat::ChatRequest;
 use super::extract::{Json, JsonPair};
 use super::logprobs::spell;
-use crate::app::{App, blocking};
+use crate::app::App;
+use crate::blocking::SLOW;
 use crate::context::RequestContext;
-use crate::error::ApiError;
-use crate::generation::check_tokens;
+use crate::error::{ApiError, ParamNames};
 use crate::limits;
 use crate::prompt::{PromptError, Prompter};
 
@@ -47,7 +47,7 @@ pub async fn tokenize(
         return Err(ApiError::invalid("prompt", "Give either `prompt` or `messages`."));
     }
     let model = app.lease(&cx, request.model.as_deref()).await?.model;
-    blocking(move || {
+    SLOW.run(move || {
         let tokens = encode(&model.prompter, &request, chat)?;
         let spelled = |&id| spell(&model.prompter.tokenizer().token_bytes(id));
         let token_strs =
@@ -68,7 +68,7 @@ fn encode(prompter: &Prompter, request: &TokenizeRequest, chat: ChatRequest) -> 
         PromptError::TooLong { .. } => {
             ApiError::invalid(param, format!("`{param}` is over the limit of {limit} tokens."))
         }
-        error => error.into(),
+        error => ApiError::from_prompt(error, ParamNames { input: param, ..ParamNames::default() }),
     })
 }
 
@@ -93,8 +93,8 @@ pub async fn detokenize(
 ) -> Result<axum::Json<Detokenized>, ApiError> {
     limits::check("tokens", request.tokens.len(), limits::TOKENIZED, "tokens")?;
     let model = app.lease(&cx, request.model.as_deref()).await?.model;
-    check_tokens("tokens", request.tokens.iter().copied(), model.engine.config().vocab_size)?;
-    let prompt = blocking(move || model.prompter.tokenizer().decode(&request.tokens)).await?;
+    model.check_tokens("tokens", request.tokens.iter().copied())?;
+    let prompt = SLOW.run(move || model.prompter.tokenizer().decode(&request.tokens)).await?;
     Ok(axum::Json(Detokenized { prompt }))
 }
 

@@ -1,6 +1,7 @@
 //! Answers closed questions about a conversation from the model's own probabilities, with no sampling.
 
 mod input;
+mod plan;
 mod question;
 mod tree;
 
@@ -9,15 +10,14 @@ use std::time::Instant;
 
 use tealight_engine::{Event, Events, FinishReason, Prefill, Request};
 
-use self::input::{Input, shared_tokens};
+use self::plan::{Plan, distinct_tokens, plan_all};
 pub use self::question::{Label, Options, Question};
-use self::tree::Fork;
-use crate::app::blocking;
 use crate::context::RequestContext;
 use crate::error::{ApiError, ParamNames};
-use crate::generation::{Timings, Usage};
-use crate::loader::{Lease, LoadedModel};
-use crate::prompt::{Message, PromptError, Role};
+use crate::loader::Lease;
+use crate::model::LanguageModel;
+use crate::prompt::{Message, Role};
+use crate::usage::{Timings, Usage};
 
 const NAMES: ParamNames = ParamNames { input: "input", format: "questions" };
 /// Enough to fill the engine's batches, and few enough to leave the queue to others.
@@ -37,114 +37,68 @@ pub struct Decided {
     pub timings: Timings,
 }
 
-/// One question about one input.
-struct Plan {
-    prompt: Vec<u32>,
-    forks: Vec<Fork>,
-    /// The option that each answer means.
-    options: Vec<usize>,
-}
-
 /// Each question follows the input, so that the prefix cache computes the input once.
 pub async fn decide(
-    lease: Lease,
+    Lease { model, mut timings }: Lease<LanguageModel>,
     cx: &RequestContext,
     input: Vec<Message>,
     questions: Vec<Question>,
     cache_salt: Option<String>,
 ) -> Result<Decided, ApiError> {
-    let (model, questions) = (&lease.model, Vec::from_iter(questions.into_iter().map(Arc::new)));
-    let mut plans = plan_all(model, input, &questions).await?;
-    let prompt_tokens = distinct_tokens(&plans);
-    if !is_capable(model) {
-        plans.extend(plan_all(model, vec![Message::new(Role::User, EMPTY_INPUT)], &questions).await?);
+    let questions: Vec<_> = questions.into_iter().map(Arc::new).collect();
+    let mut plans = plan_all(&model, input, &questions).await?;
+    let mut usage = Usage { prompt_tokens: distinct_tokens(&plans), ..Usage::default() };
+    if !is_capable(&model) {
+        plans.extend(plan_all(&model, vec![Message::new(Role::User, EMPTY_INPUT)], &questions).await?);
     }
 
     let started = Instant::now();
     let request = Request { cache_salt, deadline: Some(cx.deadline), ..Request::default() };
-    let (mut weights, first) = weigh(model, &plans, &request).await?;
+    let (mut weights, first_prefill) = weigh(&model, &plans, &request).await?;
     let biases = weights.split_off(questions.len());
     for (weights, biases) in weights.iter_mut().zip(biases) {
-        let floor = BIAS_FLOOR / biases.len() as f64;
-        weights.iter_mut().zip(biases).for_each(|(weight, bias)| *weight /= bias + floor);
+        remove_bias(weights, &biases);
     }
 
-    let (cached_tokens, queue) =
-        first.map_or(Default::default(), |first| (first.cached_tokens, first.queued));
-    let usage = Usage { prompt_tokens, cached_tokens: cached_tokens.min(prompt_tokens), ..Usage::default() };
-    let (download, init, prefill) = (lease.download, lease.init, started.elapsed().saturating_sub(queue));
-    let timings =
-        Timings { download, init, queue, prefill, engine_reused: lease.reused, ..Timings::default() };
-    cx.record(&usage, &timings);
+    if let Some(prefill) = first_prefill {
+        usage.cached_tokens = prefill.cached_tokens.min(usage.prompt_tokens);
+        timings.queue = prefill.queued;
+    }
+    timings.prefill = started.elapsed().saturating_sub(timings.queue);
+    cx.record_work(usage, timings);
     Ok(Decided { probabilities: weights.into_iter().map(normalised).collect(), usage, timings })
 }
 
-fn is_capable(model: &LoadedModel) -> bool {
+fn is_capable(model: &LanguageModel) -> bool {
     model.engine.config().parameters() >= CAPABLE_PARAMETERS
-}
-
-async fn plan_all(
-    model: &Arc<LoadedModel>,
-    input: Vec<Message>,
-    questions: &[Arc<Question>],
-) -> Result<Vec<Plan>, ApiError> {
-    let (encoding, first) = (model.clone(), questions.first().cloned().ok_or_else(ApiError::unexpected)?);
-    let input =
-        blocking(move || Input::new(encoding.clone(), input, &first.wording(is_capable(&encoding)).0))
-            .await?;
-    let (input, mut plans) =
-        (Arc::new(input.map_err(|error| ApiError::from_prompt(error, NAMES))?), Vec::new());
-    for question in questions {
-        let (model, input, question) = (model.clone(), input.clone(), question.clone());
-        let plan = blocking(move || plan(&model, &input, &question)).await?;
-        plans.push(plan.map_err(|error| ApiError::from_prompt(error, NAMES))?);
-    }
-    Ok(plans)
-}
-
-fn plan(model: &LoadedModel, input: &Input, question: &Question) -> Result<Plan, PromptError> {
-    let (text, answers) = question.wording(is_capable(model));
-    let (prompter, limit) = (&model.prompter, model.engine.max_model_len());
-    let prompt = input.prompt(&text)?;
-    let encoded = answers.iter().map(|(answer, _)| prompter.tokenizer().encode_plain(answer, limit));
-    let forks = tree::forks(&encoded.collect::<Result<Vec<_>, _>>()?);
-    let tokens = prompt.len() + forks.iter().map(|fork| fork.path.len() + 1).max().unwrap_or(0);
-    if tokens > limit {
-        return Err(PromptError::TooLong { limit, tokens, exact: true });
-    }
-    Ok(Plan { prompt, forks, options: answers.iter().map(|(_, option)| *option).collect() })
 }
 
 /// Each option's weight in each plan, and how the first prompt was read.
 async fn weigh(
-    model: &LoadedModel,
+    model: &LanguageModel,
     plans: &[Plan],
     base: &Request,
 ) -> Result<(Vec<Vec<f64>>, Option<Prefill>), ApiError> {
-    let mut weights = Vec::from_iter(plans.iter().map(|plan| vec![1.0; plan.options.len()]));
+    let mut weights: Vec<_> = plans.iter().map(|plan| vec![1.0; plan.options.len()]).collect();
     let mut first_prefill = None;
-    let forks =
-        plans.iter().zip(0..).flat_map(|(plan, index)| plan.forks.iter().map(move |fork| (index, fork)));
-    let forks: Vec<(usize, &Fork)> = forks.collect();
+    let mut forks = Vec::new();
+    for (index, plan) in plans.iter().enumerate() {
+        forks.extend(plan.forks.iter().map(|fork| (index, fork)));
+    }
     for wave in forks.chunks(FORKS_AT_ONCE.min(model.options.max_queue.get())) {
-        let requests = wave.iter().map(|(plan, fork)| Request {
-            prompt: [&plans[*plan].prompt[..], &fork.path].concat(),
+        let requests = wave.iter().map(|&(index, fork)| Request {
+            prompt: [&plans[index].prompt[..], &fork.path].concat(),
             max_tokens: 1,
             top_logprobs: Some(0),
             candidates: fork.next_tokens(),
             ..base.clone()
         });
-        for ((plan, fork), events) in wave.iter().zip(model.submit(requests.collect(), NAMES)?) {
-            fork.divide(&logprobs(events, &mut first_prefill).await?, &mut weights[*plan]);
+        for (&(index, fork), events) in wave.iter().zip(model.submit(requests.collect(), NAMES)?) {
+            fork.divide(&logprobs(events, &mut first_prefill).await?, &mut weights[index]);
         }
     }
-    Ok((plans.iter().zip(weights).map(|(plan, weights)| by_option(plan, weights)).collect(), first_prefill))
-}
-
-fn by_option(plan: &Plan, answer_weights: Vec<f64>) -> Vec<f64> {
-    let mut weights = vec![0.0; plan.options.last().map_or(0, |last| last + 1)];
-    plan.options.iter().zip(answer_weights).for_each(|(option, weight)| weights[*option] += weight);
-    weights
+    let weights = plans.iter().zip(weights).map(|(plan, weights)| plan.by_option(weights));
+    Ok((weights.collect(), first_prefill))
 }
 
 /// Waits for the sequence's end, which is when its place in the queue is free for the next wave.
@@ -167,10 +121,11 @@ async fn logprobs(mut events: Events, first_prefill: &mut Option<Prefill>) -> Re
     logprobs
 }
 
-/// The beginning that the questions share counts once.
-fn distinct_tokens(plans: &[Plan]) -> usize {
-    let shared = |pair: &[Plan]| shared_tokens(&pair[0].prompt, &pair[1].prompt);
-    plans.iter().map(|plan| plan.prompt.len()).sum::<usize>() - plans.windows(2).map(shared).sum::<usize>()
+fn remove_bias(weights: &mut [f64], biases: &[f64]) {
+    let floor = BIAS_FLOOR / biases.len() as f64;
+    for (weight, bias) in weights.iter_mut().zip(biases) {
+        *weight /= bias + floor;
+    }
 }
 
 fn normalised(weights: Vec<f64>) -> Vec<f64> {

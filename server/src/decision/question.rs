@@ -16,50 +16,62 @@ pub struct Label {
 }
 
 /// A whole answer that the model could give, and the option that it means.
-pub(super) type Answer = (String, usize);
+type Answer = (String, usize);
+
+/// What the model is asked, and its possible answers.
+pub(super) struct Wording {
+    pub text: String,
+    pub answers: Vec<Answer>,
+}
 
 impl Question {
-    /// What the model is asked, and its possible answers. Unless `always_list`, the options are shown only
-    /// if they have descriptions, which the model could not know otherwise.
-    pub(super) fn wording(&self, always_list: bool) -> (String, Vec<Answer>) {
+    /// Unless `always_list`, the options are shown only if they have descriptions, which the model could not
+    /// know otherwise.
+    pub(super) fn wording(&self, always_list: bool) -> Wording {
         let instructions = &self.instructions;
         let labels = match &self.options {
             Options::Labelled(labels) => labels,
             Options::YesOrNo { yes_first } => {
                 let words = if *yes_first { ["Yes", "No"] } else { ["No", "Yes"] };
-                return (format!("Question: {instructions} Yes or No?"), answers("Answer:", &words));
+                let text = format!("Question: {instructions} Yes or No?");
+                return Wording { text, answers: answers("Answer:", &words) };
             }
         };
-        let texts = Vec::from_iter(labels.iter().map(|label| label.text.as_str()));
+        let words: Vec<&str> = labels.iter().map(|label| label.text.as_str()).collect();
         if !always_list && labels.iter().all(|label| label.description.is_none()) {
-            return (instructions.clone(), answers("Answer:", &texts));
+            return Wording { text: instructions.clone(), answers: answers("Answer:", &words) };
         }
-        let list = String::from_iter(labels.iter().map(|Label { text, description }| match description {
-            Some(description) => format!("- {text}: {description}\n"),
-            None => format!("- {text}\n"),
-        }));
-        (
-            format!("{instructions}\nOptions:\n{list}Answer with one option."),
-            answers("The answer is:", &texts),
-        )
+        let list: String = labels.iter().map(Label::line).collect();
+        let text = format!("{instructions}\nOptions:\n{list}Answer with one option.");
+        Wording { text, answers: answers("The answer is:", &words) }
+    }
+}
+
+impl Label {
+    fn line(&self) -> String {
+        match &self.description {
+            Some(description) => format!("- {}: {description}\n", self.text),
+            None => format!("- {}\n", self.text),
+        }
     }
 }
 
 /// A model may write `Billing` for `billing`, so both count, unless the other spelling is an option too.
 fn answers(lead: &str, labels: &[&str]) -> Vec<Answer> {
-    let spellings = labels.iter().zip(0..).flat_map(|(label, option)| {
-        let other = with_other_case(label).filter(|other| !labels.contains(&other.as_str()));
-        [Some(label.to_string()), other]
-            .into_iter()
-            .flatten()
-            .map(move |text| (format!("{lead} {text}"), option))
-    });
-    spellings.collect()
+    let mut answers = Vec::new();
+    for (option, label) in labels.iter().enumerate() {
+        answers.push((format!("{lead} {label}"), option));
+        if let Some(other) = with_other_case(label).filter(|other| !labels.contains(&other.as_str())) {
+            answers.push((format!("{lead} {other}"), option));
+        }
+    }
+    answers
 }
 
 fn with_other_case(label: &str) -> Option<String> {
     let (first, rest) = label.split_at(label.chars().next()?.len_utf8());
-    Some([first.to_uppercase(), first.to_lowercase()].into_iter().find(|other| other != first)? + rest)
+    let other = [first.to_uppercase(), first.to_lowercase()].into_iter().find(|other| other != first)?;
+    Some(other + rest)
 }
 
 #[cfg(test)]
@@ -81,7 +93,7 @@ mod tests {
             let label = Label { text: "red".into(), description: description.map(Into::into) };
             Question { instructions: "Which?".into(), options: Options::Labelled(vec![label]) }
                 .wording(always_list)
-                .0
+                .text
         };
         assert_eq!(asked(None, false), "Which?");
         assert!(

@@ -20,15 +20,14 @@ pub fn forks(options: &[Vec<u32>]) -> Vec<Fork> {
     while let Some((depth, group)) = groups.pop() {
         let (mut branches, mut ended) = (BTreeMap::<u32, Vec<usize>>::new(), Vec::new());
         for &option in &group {
-            options[option]
-                .get(depth)
-                .map_or(&mut ended, |next| branches.entry(*next).or_default())
-                .push(option);
+            match options[option].get(depth) {
+                Some(next) => branches.entry(*next).or_default().push(option),
+                None => ended.push(option),
+            }
         }
-        groups.extend(
-            branches.values().filter(|group| group.len() > 1).map(|group| (depth + 1, group.clone())),
-        );
-        if branches.len() + ended.len().min(1) > 1 {
+        let undecided = branches.values().filter(|group| group.len() > 1);
+        groups.extend(undecided.map(|group| (depth + 1, group.clone())));
+        if branches.len() + usize::from(!ended.is_empty()) > 1 {
             forks.push(Fork { path: options[group[0]][..depth].to_vec(), branches, ended });
         }
     }
@@ -44,8 +43,8 @@ impl Fork {
     /// [`Self::next_tokens`]. An option that ends here gets all that the model gives to other tokens, since
     /// an answer can end in many ways.
     pub fn divide(&self, logprobs: &[f32], weights: &mut [f64]) {
-        let odds =
-            Vec::from_iter(logprobs.iter().map(|logprob| f64::from(*logprob).exp().max(f64::MIN_POSITIVE)));
+        let probability = |logprob: &f32| f64::from(*logprob).exp().max(f64::MIN_POSITIVE);
+        let odds: Vec<f64> = logprobs.iter().map(probability).collect();
         let going_on: f64 = odds.iter().sum();
         let ending = if self.ended.is_empty() { 0.0 } else { (1.0 - going_on).max(0.0) };
         for (options, odds) in self.branches.values().zip(odds).chain([(&self.ended, ending)]) {

@@ -33,38 +33,42 @@ impl Config {
         ensure!(family == "bert", "an embedding model must be of type `bert`, and this one is `{family}`");
         let bert: bert::Config = serde_json::from_value(model).context("config.json")?;
 
-        let modules = read_json(folder, "modules.json")?;
-        let mut normalise = modules.is_null();
-        for module in modules.as_array().into_iter().flatten() {
-            match module["type"].as_str().unwrap_or_default().rsplit('.').next().unwrap_or_default() {
-                "Transformer" | "Pooling" => {}
-                "Normalize" => normalise = true,
-                other => bail!("modules.json has a `{other}` module, which is not supported"),
-            }
-        }
         let sentence = read_json(folder, "sentence_bert_config.json")?;
         let tokenizer = read_json(folder, "tokenizer_config.json")?;
-        let max_tokens = sentence["max_seq_length"].as_u64().or(tokenizer["model_max_length"].as_u64());
+        let stated = sentence["max_seq_length"].as_u64().or(tokenizer["model_max_length"].as_u64());
+        let positions = bert.max_position_embeddings;
         Ok(Self {
-            max_tokens: max_tokens
-                .map_or(usize::MAX, |tokens| tokens as usize)
-                .min(bert.max_position_embeddings),
+            max_tokens: stated.map_or(positions, |tokens| positions.min(tokens as usize)),
             lowercase: sentence["do_lower_case"] == true,
             pooling: pooling(&read_json(folder, "1_Pooling/config.json")?)?,
-            normalise,
+            normalise: normalises(&read_json(folder, "modules.json")?)?,
             bert,
         })
     }
+}
+
+/// Whether the modules normalise the vector. Any that would change it otherwise is refused.
+fn normalises(modules: &Value) -> anyhow::Result<bool> {
+    let mut normalises = modules.is_null();
+    for module in modules.as_array().into_iter().flatten() {
+        let class_path = module["type"].as_str().unwrap_or_default();
+        match class_path.rsplit('.').next().unwrap_or_default() {
+            "Transformer" | "Pooling" => {}
+            "Normalize" => normalises = true,
+            other => bail!("modules.json has a `{other}` module, which is not supported"),
+        }
+    }
+    Ok(normalises)
 }
 
 /// Older files have a flag for each mode, and newer ones name it.
 fn pooling(config: &Value) -> anyhow::Result<Pooling> {
     let set = config.as_object().into_iter().flatten().filter(|(_, value)| **value == true);
     let mut modes: Vec<&str> = set.filter_map(|(key, _)| key.strip_prefix("pooling_mode_")).collect();
-    let named = &config["pooling_mode"];
-    modes.extend(
-        named.as_array().map_or(std::slice::from_ref(named), Vec::as_slice).iter().filter_map(Value::as_str),
-    );
+    match &config["pooling_mode"] {
+        Value::Array(names) => modes.extend(names.iter().filter_map(Value::as_str)),
+        name => modes.extend(name.as_str()),
+    }
     match modes[..] {
         [] | ["mean" | "mean_tokens"] => Ok(Pooling::Mean),
         ["cls" | "cls_token"] => Ok(Pooling::First),

@@ -22,6 +22,12 @@ pub struct Encoder {
     bert: BertModel,
 }
 
+/// As many of an input's tokens as the model reads.
+pub struct Tokens {
+    pub ids: Vec<u32>,
+    pub truncated: bool,
+}
+
 impl Encoder {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
         let config = Config::read(folder)?;
@@ -51,17 +57,22 @@ impl Encoder {
         known && matches!(ids, [first, .., last] if [*first, *last] == self.frame)
     }
 
-    /// The ids of a text or of its beginning, and whether they cover all of it.
-    pub fn tokenize(&self, text: &str) -> anyhow::Result<(Vec<u32>, bool)> {
+    pub fn tokenize(&self, text: &str) -> anyhow::Result<Tokens> {
         let read = &text[..text.floor_char_boundary(self.max_tokens() * MAX_TOKEN_BYTES)];
         let cased = if self.config.lowercase { read.to_lowercase() } else { read.to_owned() };
         let encoding = self.tokenizer.encode_fast(cased, true).map_err(|error| anyhow!(error))?;
-        Ok((encoding.get_ids().to_vec(), read.len() == text.len()))
+        let Tokens { ids, truncated } = self.fit(encoding.get_ids());
+        Ok(Tokens { ids, truncated: truncated || read.len() < text.len() })
     }
 
-    /// Embeds as many of `ids` as fit. Inputs are never batched, so a vector does not depend on its neighbours.
+    /// Cuts ids that begin and end with the frame, and keeps the frame.
+    pub fn fit(&self, ids: &[u32]) -> Tokens {
+        let kept = ids.len().min(self.max_tokens());
+        Tokens { ids: [&ids[..kept - 1], &self.frame[1..]].concat(), truncated: kept < ids.len() }
+    }
+
+    /// Inputs are never batched, so a vector does not depend on its neighbours.
     pub fn embed(&self, ids: &[u32]) -> anyhow::Result<Vec<f32>> {
-        let ids = [&ids[..ids.len().min(self.max_tokens()) - 1], &self.frame[1..]].concat();
         let ids = Tensor::new(ids, &Device::Cpu)?.unsqueeze(0)?;
         let states = self.bert.forward(&ids, &ids.zeros_like()?, None)?.squeeze(0)?;
         let pooled = match self.config.pooling {

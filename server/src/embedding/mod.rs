@@ -1,55 +1,115 @@
-//! The optional embedding model, loaded from the store by the first request that needs it.
+//! The optional embedding model, and the queue in front of it.
 
 mod config;
-mod model;
+mod encoder;
+mod threads;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use tokio::sync::OnceCell;
+use tokio::sync::Semaphore;
 
-pub use self::model::Encoder;
-use crate::cli::ServeOptions;
+use self::encoder::{Encoder, Tokens};
+pub use self::threads::restart_with_threads;
+use crate::blocking::Lane;
+use crate::context::RequestContext;
 use crate::error::{ApiError, ErrorKind};
-use crate::lazy::Lazy;
-use crate::store::{Source, Store};
+use crate::generation::Prompt;
+use crate::loader::{Load, Origin};
 
-pub struct Embedder {
-    source: Source,
-    store: Store,
-    name: OnceCell<String>,
-    encoder: Lazy<Encoder>,
+/// One input at a time, since each takes all the threads. Requests take turns, an input each.
+static INPUTS: Lane = Lane::new(1);
+
+pub struct EmbeddingModel {
+    encoder: Arc<Encoder>,
+    /// One permit for each request that may be running or waiting.
+    queue: Semaphore,
 }
 
-impl Embedder {
-    pub fn from_options(options: &ServeOptions) -> Option<Self> {
-        Some(Self {
-            source: options.embedding_model.clone()?,
-            store: Store::new(options.cache_dir.clone(), crate::lambda::Function::from_env().is_some()),
-            name: OnceCell::new(),
-            encoder: Lazy::default(),
-        })
+pub struct Embedded {
+    pub vector: Vec<f32>,
+    /// How many the vector was made from.
+    pub tokens: usize,
+    pub truncated: bool,
+}
+
+impl Load for EmbeddingModel {
+    const KIND: &str = "embedding model";
+
+    async fn load(Origin { source, store, options }: &Origin) -> anyhow::Result<(Self, Duration)> {
+        let folder = store.fetch_embedding(source).await?;
+        let encoder = tokio::task::spawn_blocking(move || Encoder::open(&folder)).await??;
+        let queue = Semaphore::new(options.max_queue.get().min(Semaphore::MAX_PERMITS));
+        Ok((Self { encoder: Arc::new(encoder), queue }, Duration::ZERO))
+    }
+}
+
+impl EmbeddingModel {
+    pub fn dimensions(&self) -> usize {
+        self.encoder.dimensions()
     }
 
-    /// The served name. Finding it loads nothing.
-    pub async fn name(&self) -> Result<&str, ApiError> {
-        let name = self.name.get_or_try_init(|| self.store.model_name(&self.source)).await;
-        name.map(String::as_str).map_err(|error| load_failed(&error.into()))
-    }
-
-    /// The encoder, and whether it was loaded before this call.
-    pub async fn get(&self) -> Result<(Arc<Encoder>, bool), ApiError> {
-        let load = || {
-            let (store, source) = (self.store.clone(), self.source.clone());
-            async move {
-                let folder = store.fetch_embedding(&source).await?;
-                tokio::task::spawn_blocking(move || Encoder::open(&folder)).await?
+    /// Every input is checked before the first is computed. A client that leaves stops the rest.
+    pub async fn embed(
+        &self,
+        cx: &RequestContext,
+        inputs: Vec<Prompt>,
+        may_truncate: bool,
+    ) -> Result<Vec<Embedded>, ApiError> {
+        let _place = self.queue.try_acquire().map_err(|_| ApiError::queue_full())?;
+        let mut tokenized = Vec::new();
+        for (index, input) in inputs.into_iter().enumerate() {
+            let tokens = self.in_turn(cx, move |encoder| tokenize(encoder, index, input)).await?;
+            if tokens.truncated && !may_truncate {
+                return Err(too_long(index, self.encoder.max_tokens()));
             }
-        };
-        self.encoder.get(load).await.map_err(|error| load_failed(&error))
+            tokenized.push(tokens);
+        }
+        let mut embedded = Vec::new();
+        for Tokens { ids, truncated } in tokenized {
+            let tokens = ids.len();
+            let vector = self.in_turn(cx, move |encoder| encoder.embed(&ids).map_err(failed)).await?;
+            embedded.push(Embedded { vector, tokens, truncated });
+        }
+        Ok(embedded)
+    }
+
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        cx: &RequestContext,
+        work: impl FnOnce(&Encoder) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        if Instant::now() > cx.deadline {
+            return Err(ApiError::invalid("input", "The request's time ran out. Send fewer inputs at once."));
+        }
+        let encoder = self.encoder.clone();
+        INPUTS.run(move || work(&encoder)).await?
     }
 }
 
-fn load_failed(error: &anyhow::Error) -> ApiError {
-    tracing::error!("the embedding model could not be loaded: {error:#}");
-    ApiError::new(ErrorKind::LoadFailed, format!("The embedding model could not be loaded: {error:#}"))
+fn tokenize(encoder: &Encoder, index: usize, input: Prompt) -> Result<Tokens, ApiError> {
+    match input {
+        Prompt::Tokens(ids) if encoder.is_own(&ids) => Ok(encoder.fit(&ids)),
+        Prompt::Tokens(ids) => encoder.tokenize(&openai_text(index, &ids)?).map_err(failed),
+        Prompt::Text(text) => encoder.tokenize(&text).map_err(failed),
+    }
+}
+
+/// LangChain sends text as the ids of OpenAI's embedding models, whatever model it is asking.
+fn openai_text(index: usize, ids: &[u32]) -> Result<String, ApiError> {
+    let Ok(bytes) = tiktoken_rs::cl100k_base_singleton().decode_bytes(ids) else {
+        let message = format!("`input[{index}]` has ids that are neither this model's nor OpenAI's.");
+        return Err(ApiError::invalid("input", message));
+    };
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn too_long(index: usize, limit: usize) -> ApiError {
+    let message =
+        format!("This model's maximum context length is {limit} tokens, and `input[{index}]` is longer.");
+    ApiError::new(ErrorKind::ContextOverflow, message).about("input")
+}
+
+fn failed(error: anyhow::Error) -> ApiError {
+    ApiError::new(ErrorKind::Internal, format!("The input could not be embedded: {error:#}"))
 }

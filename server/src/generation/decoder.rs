@@ -3,7 +3,7 @@
 use tealight_engine::{FinishReason, Scores};
 
 use super::output::{Delta, Finish, ScoredToken};
-use super::request::Plan;
+use super::plan::Plan;
 use super::stop::StopStrings;
 use crate::prompt::{Detokenizer, Piece, ReplyParser, Tokenizer};
 
@@ -103,8 +103,8 @@ impl Decoder {
             self.has_calls |= matches!(piece, Piece::Call { .. });
             self.is_reasoning = matches!(piece, Piece::Reasoning(_));
             match piece {
-                Piece::Content(text) if self.tokens > self.min_tokens => {
-                    let (text, stopped) = self.stop_strings.push(text);
+                Piece::Content(text) => {
+                    let (text, stopped) = self.stop_strings.push(text, self.tokens > self.min_tokens);
                     delta.add_content(text);
                     if stopped {
                         return true;

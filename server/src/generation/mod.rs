@@ -2,34 +2,38 @@
 
 mod decoder;
 mod output;
+mod plan;
 mod request;
 mod stop;
 
 use std::future::poll_fn;
-use std::iter::repeat_n;
+use std::iter::{repeat_n, repeat_with};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use tealight_engine::{Event, Events, GenerationError, Prefill};
+use tealight_engine::{Event, Events, GenerationError, Prefill, Request};
 
 use self::decoder::Decoder;
-pub use self::output::{Call, Choice, Delta, Finish, Outcome, ScoredToken, Timings, Update, Usage};
-pub use self::request::{GenerationRequest, Input, Options, Prompt, check_tokens};
+pub use self::output::{Call, Choice, Delta, Finish, Outcome, ScoredToken, Update};
+use self::plan::{Plan, Planner};
+pub use self::request::{GenerationRequest, Input, Options, Prompt, Prompts, SamplingOptions};
 use self::stop::StopStrings;
-use crate::app::{blocking, briefly_blocking};
+use crate::blocking::{QUICK, SLOW};
 use crate::context::RequestContext;
 use crate::error::ApiError;
 use crate::limits;
-use crate::loader::{Lease, LoadedModel};
+use crate::loader::Lease;
+use crate::model::LanguageModel;
 use crate::telemetry::Interruption;
+use crate::usage::{Timings, Usage};
 
 /// Each sequence has its own copy of a compiled grammar, which measured 15 to 21 times the size of its text.
 const GRAMMAR_SWELLING: usize = 20;
 
 /// Answers in progress. Dropping it cancels them.
 pub struct Generation {
-    pub model: Arc<LoadedModel>,
+    pub model: Arc<LanguageModel>,
     cx: RequestContext,
     choices: Vec<Sequence>,
     unfinished: usize,
@@ -49,64 +53,79 @@ struct Sequence {
 
 /// Returns once the request is in the queue. Every refusal happens here, before a reply begins.
 pub async fn start(
-    lease: Lease,
+    lease: Lease<LanguageModel>,
     cx: &RequestContext,
     request: GenerationRequest,
 ) -> Result<Generation, ApiError> {
-    let (is_brief, cx) = (cx.is_small() && !request.input.may_need_grammar(), cx.clone());
-    let submit = move || Generation::submit(lease, cx, request);
-    if is_brief { briefly_blocking(submit).await? } else { blocking(submit).await? }
+    let lane = if cx.is_large() || request.input.may_need_grammar() { &SLOW } else { &QUICK };
+    let cx = cx.clone();
+    lane.run(move || Generation::submit(lease, cx, request)).await?
 }
 
 /// Checks what a request's sequences would take, before any of them is made.
-fn admit(model: &LoadedModel, cx: &RequestContext, input: &Input, options: &Options) -> Result<(), ApiError> {
+fn admit(
+    model: &LanguageModel,
+    cx: &RequestContext,
+    input: &Input,
+    options: &Options,
+) -> Result<(), ApiError> {
     let sequences = input.prompts() * options.choices();
-    model.check_sequences(sequences, if options.choices() > 1 { "n" } else { options.names.input })?;
+    let max_queue = model.options.max_queue.get();
+    // A request that an empty queue could not hold must not be told to try again.
+    if sequences > max_queue {
+        let param = if options.choices() > 1 { "n" } else { options.names.input };
+        let message =
+            format!("This request needs {sequences} answers, and the server's --max-queue is {max_queue}.");
+        return Err(ApiError::invalid(param, message));
+    }
     let (grammar_bytes, param) = input.grammar_bytes(options.names);
     let copied = grammar_bytes * sequences;
     limits::check(param, copied, limits::COPIED_GRAMMAR_BYTES, "bytes, counted once for each answer")?;
     cx.reserve(copied * GRAMMAR_SWELLING)
 }
 
+/// One decoder and one request for each answer, prompt by prompt.
+fn expand(plans: Vec<Plan>, model: &LanguageModel, options: &Options) -> (Vec<Decoder>, Vec<Request>) {
+    let stop_strings = StopStrings::new(&options.stop, options.keep_stop_string);
+    let (mut decoders, mut requests) = (Vec::new(), Vec::new());
+    for plan in plans {
+        let decoder = || Decoder::new(&plan, model.prompter.tokenizer(), stop_strings.clone());
+        decoders.extend(repeat_with(decoder).take(options.choices()));
+        for (choice, mut request) in (0..).zip(repeat_n(plan.request, options.choices())) {
+            request.sampling.choice = choice;
+            requests.push(request);
+        }
+    }
+    (decoders, requests)
+}
+
 impl Generation {
-    fn submit(lease: Lease, cx: RequestContext, request: GenerationRequest) -> Result<Self, ApiError> {
-        let (model, GenerationRequest { input, mut options }) = (lease.model, request);
+    fn submit(
+        lease: Lease<LanguageModel>,
+        cx: RequestContext,
+        request: GenerationRequest,
+    ) -> Result<Self, ApiError> {
+        let Lease { model, timings } = lease;
+        let GenerationRequest { input, mut options } = request;
         // An answer that ends with `stop` must fit its format.
         if input.has_format() {
             options.stop.clear();
         }
         admit(&model, &cx, &input, &options)?;
-        let plans = request::plan(&model, input, &options, cx.deadline)?;
+        let plans = Planner::new(&model, &options, cx.deadline)?.plan(input)?;
         let prompt_tokens = plans.iter().map(|plan| plan.request.prompt.len()).sum();
+        let (decoders, requests) = expand(plans, &model, &options);
 
-        let stop_strings = StopStrings::new(&options.stop, options.keep_stop_string);
-        let (mut requests, mut choices) = (Vec::new(), Vec::new());
-        for plan in plans {
-            choices.extend((0..options.choices()).map(|choice| Sequence {
-                events: None,
-                decoder: Decoder::new(&plan, model.prompter.tokenizer(), stop_strings.clone()),
-                counts_prompt: choice == 0,
-            }));
-            for (choice, mut request) in (0..).zip(repeat_n(plan.request, options.choices())) {
-                request.sampling.choice = choice;
-                requests.push(request);
-            }
-        }
         let submitted = Instant::now();
-        for (choice, events) in choices.iter_mut().zip(model.submit(requests, options.names)?) {
-            choice.events = Some(events);
-        }
-        let (download, init, engine_reused) = (lease.download, lease.init, lease.reused);
-        Ok(Self {
-            model,
-            cx,
-            unfinished: choices.len(),
-            choices,
-            failure: None,
-            submitted,
-            usage: Usage { prompt_tokens, ..Usage::default() },
-            timings: Timings { download, init, engine_reused, ..Timings::default() },
-        })
+        let events = model.submit(requests, options.names)?;
+        let sequence = |(index, (decoder, events))| Sequence {
+            events: Some(events),
+            decoder,
+            counts_prompt: index % options.choices() == 0,
+        };
+        let choices: Vec<Sequence> = decoders.into_iter().zip(events).enumerate().map(sequence).collect();
+        let usage = Usage { prompt_tokens, ..Usage::default() };
+        Ok(Self { model, cx, unfinished: choices.len(), choices, failure: None, submitted, usage, timings })
     }
 
     /// Waits for updates and takes all that are ready, so that a burst costs one wake-up and one write.
@@ -159,10 +178,8 @@ impl Generation {
             Event::Prefilled(prefill) => self.note_prefill(choice, prefill),
             Event::Token { id, scores } => {
                 self.usage.completion_tokens += 1;
-                self.timings.first_token.get_or_insert_with(|| self.cx.started.elapsed());
-                let delta = decoder.token(id, scores);
-                let is_news = delta.is_first || delta.finish.is_some();
-                return (is_news || !delta.pieces.is_empty() || !delta.tokens.is_empty()).then_some(delta);
+                self.timings.first_token.get_or_insert_with(|| self.cx.started().elapsed());
+                return Some(decoder.token(id, scores)).filter(|delta| !delta.is_empty());
             }
             Event::Finished(finish) => {
                 self.usage.accepted_prediction_tokens += finish.accepted_prediction_tokens;
@@ -185,16 +202,11 @@ impl Generation {
         Update { choice, delta, usage: self.usage, timings }
     }
 
-    /// With several choices, the prefill runs from the start of the first to the end of the last.
     fn note_prefill(&mut self, choice: usize, prefill: Prefill) {
         if self.choices[choice].counts_prompt {
             self.usage.cached_tokens += prefill.cached_tokens;
         }
-        let timings = &mut self.timings;
-        let end = (timings.queue + timings.prefill).max(prefill.queued + prefill.duration);
-        timings.queue =
-            if timings.prefill.is_zero() { prefill.queued } else { timings.queue.min(prefill.queued) };
-        timings.prefill = end - timings.queue;
+        self.timings.add_prefill(prefill.queued, prefill.duration);
     }
 
     fn close_timings(&mut self) -> Timings {
@@ -210,12 +222,13 @@ impl Drop for Generation {
     fn drop(&mut self) {
         if self.unfinished > 0 {
             self.close_timings();
-            self.cx.interrupt(if self.failure.is_some() {
+            let has_failed = self.failure.is_some();
+            self.cx.record_interruption(if has_failed {
                 Interruption::Failed
             } else {
                 Interruption::Cancelled
             });
         }
-        self.cx.record(&self.usage, &self.timings);
+        self.cx.record_work(self.usage, self.timings);
     }
 }

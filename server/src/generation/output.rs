@@ -1,13 +1,12 @@
 //! What a generation yields, before any route gives it a wire shape.
 
-use std::time::Duration;
-
 use serde::Serialize;
 use tealight_engine::Scores;
 use utoipa::ToSchema;
 
-use crate::context::random_id;
 use crate::prompt::Piece;
+use crate::random;
+use crate::usage::{Timings, Usage};
 
 /// What one token, or the end, adds to one choice.
 pub struct Update {
@@ -29,6 +28,11 @@ pub struct Delta {
 }
 
 impl Delta {
+    /// A token that is only part of a character, or is held back, gives a client nothing.
+    pub(super) fn is_empty(&self) -> bool {
+        !self.is_first && self.pieces.is_empty() && self.tokens.is_empty() && self.finish.is_none()
+    }
+
     pub(super) fn add_content(&mut self, text: String) {
         if !text.is_empty() {
             self.pieces.push(Piece::Content(text));
@@ -77,10 +81,11 @@ impl Choice {
     pub fn add(&mut self, delta: Delta) {
         for piece in delta.pieces {
             match piece {
+                Piece::Content(text) if self.text.is_empty() => self.text = text,
                 Piece::Content(text) => self.text += &text,
                 Piece::Reasoning(text) => self.reasoning += &text,
                 Piece::Call { index, name } => {
-                    let id = Some(random_id("call_"));
+                    let id = Some(random::id("call_"));
                     self.calls.push(Call { index, id, name: Some(name), arguments: String::new() });
                 }
                 Piece::Arguments { index, text } => match self.calls.last_mut() {
@@ -106,44 +111,4 @@ pub struct Outcome {
     pub choices: Vec<Choice>,
     pub usage: Usage,
     pub timings: Timings,
-}
-
-/// A prompt counts once, however many choices it has.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
-    pub prompt_tokens: usize,
-    pub cached_tokens: usize,
-    pub completion_tokens: usize,
-    pub reasoning_tokens: usize,
-    pub accepted_prediction_tokens: usize,
-    pub rejected_prediction_tokens: usize,
-}
-
-/// Where a request's time went. Download and initialisation are zero when the engine was reused.
-#[derive(Clone, Copy, Debug, Default, Serialize, ToSchema)]
-pub struct Timings {
-    #[serde(rename = "download_ms", serialize_with = "milliseconds")]
-    #[schema(value_type = f64)]
-    pub download: Duration,
-    #[serde(rename = "init_ms", serialize_with = "milliseconds")]
-    #[schema(value_type = f64)]
-    pub init: Duration,
-    #[serde(rename = "queue_ms", serialize_with = "milliseconds")]
-    #[schema(value_type = f64)]
-    pub queue: Duration,
-    #[serde(rename = "prefill_ms", serialize_with = "milliseconds")]
-    #[schema(value_type = f64)]
-    pub prefill: Duration,
-    #[serde(rename = "generation_ms", serialize_with = "milliseconds")]
-    #[schema(value_type = f64)]
-    pub generation: Duration,
-    pub engine_reused: bool,
-    #[serde(skip)]
-    pub first_token: Option<Duration>,
-    #[serde(skip)]
-    pub per_token: Option<Duration>,
-}
-
-fn milliseconds<S: serde::Serializer>(duration: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64(duration.as_micros() as f64 / 1e3)
 }

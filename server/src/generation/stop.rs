@@ -1,5 +1,6 @@
 //! Ends an answer at a stop string, however tokens cut it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Holds back text for as long as it could be the start of a stop string.
@@ -16,17 +17,16 @@ impl StopStrings {
         Self { stops, keep_match, held: String::new() }
     }
 
-    /// The text that is now safe to send, and whether the answer ends with it.
-    pub fn push(&mut self, text: String) -> (String, bool) {
+    /// The text that is now safe to send, and whether the answer ends with it. A stop string may begin in any
+    /// text, but counts only if it ends in text that `may_stop`.
+    pub fn push(&mut self, text: String, may_stop: bool) -> (String, bool) {
         if self.stops.is_empty() {
             return (text, false);
         }
+        let seen = self.held.len();
         let mut text = std::mem::take(&mut self.held) + &text;
-        let matches =
-            self.stops.iter().filter_map(|stop| text.find(stop).map(|start| (start + stop.len(), start)));
-        // The first to be complete wins, as it would if the text came a character at a time.
-        if let Some((end, start)) = matches.min() {
-            text.truncate(if self.keep_match { end } else { start });
+        if may_stop && let Some(found) = self.first_match(&text, seen) {
+            text.truncate(if self.keep_match { found.end } else { found.start });
             return (text, true);
         }
         let could_stop = |&start: &usize| self.stops.iter().any(|stop| stop.starts_with(&text[start..]));
@@ -34,6 +34,16 @@ impl StopStrings {
             self.held = text.split_off(start);
         }
         (text, false)
+    }
+
+    /// The first to be complete past the `seen` bytes, as it would be if the text came a character at a time.
+    fn first_match(&self, text: &str, seen: usize) -> Option<Range<usize>> {
+        let matches = self.stops.iter().filter_map(|stop| {
+            let from = text.ceil_char_boundary((seen + 1).saturating_sub(stop.len()));
+            let start = from + text[from..].find(stop)?;
+            Some(start..start + stop.len())
+        });
+        matches.min_by_key(|found| (found.end, found.start))
     }
 
     /// What was held back for a stop string that never came.
@@ -50,10 +60,10 @@ mod tests {
 
     use super::*;
 
-    fn run(stops: &[String], keep_match: bool, pieces: &[String]) -> (String, bool) {
+    fn run(stops: &[String], keep_match: bool, pieces: &[String], min_pieces: usize) -> (String, bool) {
         let (mut filter, mut sent) = (StopStrings::new(stops, keep_match), String::new());
-        for piece in pieces {
-            let (text, stopped) = filter.push(piece.clone());
+        for (index, piece) in pieces.iter().enumerate() {
+            let (text, stopped) = filter.push(piece.clone(), index >= min_pieces);
             sent += &text;
             if stopped {
                 return (sent, true);
@@ -65,9 +75,9 @@ mod tests {
     #[test]
     fn only_a_possible_start_is_held_back() {
         let mut filter = StopStrings::new(&["\n\nQ:".into(), String::new()], false);
-        assert_eq!(filter.push("yes\n".into()), ("yes".into(), false));
-        assert_eq!(filter.push("no\n\n".into()), ("\nno".into(), false));
-        assert_eq!(filter.push("Q: why".into()), (String::new(), true));
+        assert_eq!(filter.push("yes\n".into(), true), ("yes".into(), false));
+        assert_eq!(filter.push("no\n\n".into(), true), ("\nno".into(), false));
+        assert_eq!(filter.push("Q: why".into(), true), (String::new(), true));
     }
 
     proptest! {
@@ -77,16 +87,18 @@ mod tests {
         fn the_cut_is_the_same_however_the_text_arrives(
             stops in vec("[abé]{1,4}", 0..4),
             pieces in vec("[abé ]{0,4}", 0..12),
+            min_pieces in 0..6_usize,
             keep_match: bool,
         ) {
             let whole = pieces.concat();
-            let first_stop = whole.char_indices().find_map(|(at, letter)| {
+            let exempt: usize = pieces.iter().take(min_pieces).map(String::len).sum();
+            let first_stop = whole.char_indices().filter(|(at, _)| *at >= exempt).find_map(|(at, letter)| {
                 let seen = &whole[..at + letter.len_utf8()];
                 let before = stops.iter().filter_map(|stop| seen.strip_suffix(stop.as_str())).min()?;
                 Some(if keep_match { seen } else { before })
             });
             let expected = (first_stop.unwrap_or(&whole).to_owned(), first_stop.is_some());
-            prop_assert_eq!(run(&stops, keep_match, &pieces), expected);
+            prop_assert_eq!(run(&stops, keep_match, &pieces, min_pieces), expected);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -17,20 +17,27 @@ use tokio::sync::Semaphore;
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 
+use super::router;
+use super::routers::overflow_router;
 use crate::app::App;
 use crate::limits;
 
 const BACKLOG: u32 = 1024;
 /// Connections past the limit that are told so. Any more wait in the listener's backlog.
 const REFUSALS: u32 = 256;
+/// Open files that are not connections.
+const OTHER_FILES: u64 = 256;
 /// How long a refused connection has to send its request, and a closed one to finish sending.
 const BRIEF: Duration = Duration::from_secs(2);
 
 pub fn listen(host: &str, port: u16) -> anyhow::Result<TcpListener> {
-    let address =
-        (host, port).to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    let address =
-        address.with_context(|| format!("`{host}` is not an address; give --host one such as 127.0.0.1"))?;
+    // `localhost` has both kinds of address, and clients most often mean the IPv4 one.
+    let address = (host, port)
+        .to_socket_addrs()
+        .into_iter()
+        .flatten()
+        .min_by_key(SocketAddr::is_ipv6)
+        .with_context(|| format!("`{host}` is not an address; give --host one such as 127.0.0.1"))?;
     bind(address).map_err(|error| {
         let remedy = match error.kind() {
             ErrorKind::AddrInUse => "stop the program that uses the port, or choose another with --port",
@@ -51,10 +58,11 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// Ends once `stopping` is cancelled and every connection has finished its request.
 pub async fn serve(listener: TcpListener, app: &Arc<App>, stopping: CancellationToken) {
     let capacity = u32::from(app.options.max_connections) + REFUSALS;
-    allow_open_files(u64::from(capacity) + 256);
+    allow_open_files(u64::from(capacity) + OTHER_FILES);
     let sockets = Arc::new(Semaphore::new(capacity as usize));
     let served = Arc::new(Semaphore::new(app.options.max_connections.into()));
-    let (router, mut overflow_router) = (super::router(app), None);
+    let router = router(app);
+    let overflow_router = LazyLock::new(|| overflow_router(app));
     // On Lambda only the adapter connects, and a timer that ran out during a freeze would close the
     // connection just as the next request is sent on it.
     let patience = app.function.is_none().then_some(app.options.client_timeout);
@@ -66,8 +74,7 @@ pub async fn serve(listener: TcpListener, app: &Arc<App>, stopping: Cancellation
             let connection = match place {
                 Some(_) => Connection { router: router.clone(), patience, keep_alive: true },
                 None => {
-                    let router = overflow_router.get_or_insert_with(|| super::overflow_router(app)).clone();
-                    Connection { router, patience: Some(BRIEF), keep_alive: false }
+                    Connection { router: overflow_router.clone(), patience: Some(BRIEF), keep_alive: false }
                 }
             };
             let stopping = stopping.clone();

@@ -1,33 +1,27 @@
 //! The HTTP server around the routes: start-up, guards, connections and shutdown.
 
-pub mod auth;
 mod connections;
+mod routers;
+mod track;
 
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use axum::Router;
-use axum::body::{Body, HttpBody};
-use axum::http::{HeaderName, HeaderValue, Method, header};
-use axum::middleware::{from_fn_with_state, map_response};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tower_http::catch_panic::CatchPanicLayer;
-use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
+pub use self::routers::router;
 use crate::app::App;
-use crate::cli::ServeOptions;
-use crate::error::{ApiError, ErrorKind};
-use crate::{api, context, lambda};
+use crate::error::ApiError;
+use crate::options::ServeOptions;
 
 /// Serves until a signal has been heard and the requests in progress have ended.
 pub async fn serve(options: ServeOptions) -> anyhow::Result<()> {
-    let listener = connections::listen(&options.host, options.port)?;
+    let app = Arc::new(App::new(options));
+    app.check()?;
+    let listener = connections::listen(&app.options.host, app.options.port)?;
     let stopping = CancellationToken::new();
     let signals = stop_on_signals(stopping.clone())?;
-    let app = Arc::new(App::new(options));
 
     let address = listener.local_addr()?;
     tracing::info!("listening on http://{address}");
@@ -37,7 +31,7 @@ pub async fn serve(options: ServeOptions) -> anyhow::Result<()> {
     tokio::select! {
         () = connections::serve(listener, &app, stopping) => Ok(()),
         result = signals => result,
-        Err(error) = preload(&app) => bail!("{}", error.message()),
+        Err(error) = preload(&app) => Err(error.into()),
     }
 }
 
@@ -65,51 +59,4 @@ fn stop_on_signals(stopping: CancellationToken) -> anyhow::Result<impl Future<Ou
         next_signal().await;
         bail!("stopped before the requests in progress had ended")
     })
-}
-
-fn router(app: &Arc<App>) -> Router {
-    let keyed = api::keyed_routes()
-        .fallback(api::unknown_route)
-        .method_not_allowed_fallback(api::wrong_method)
-        .layer(from_fn_with_state(app.clone(), auth::require_key));
-    let mut open = api::open_routes();
-    if app.options.sebs {
-        open = open.merge(lambda::sebs::router(app));
-    }
-    with_guards(open.method_not_allowed_fallback(api::wrong_method).merge(keyed), app)
-}
-
-/// Serves the connections past the limit. A busy server is still a healthy one.
-fn overflow_router(app: &Arc<App>) -> Router {
-    let refuse =
-        async || ApiError::new(ErrorKind::Overloaded, "The server has too many connections. Try again.");
-    let routes = Router::new().route("/health", get(api::status::health));
-    with_guards(routes.fallback(refuse).method_not_allowed_fallback(api::wrong_method), app)
-}
-
-fn with_guards(routes: Router<Arc<App>>, app: &Arc<App>) -> Router {
-    let mut routes = routes.layer(CatchPanicLayer::custom(|_| ApiError::unexpected().into_response()));
-    if !app.options.cors_origins.is_empty() {
-        routes = routes.layer(cors(&app.options.cors_origins)).layer(map_response(fill_empty_body));
-    }
-    routes.layer(from_fn_with_state(app.clone(), context::track)).with_state(app.clone())
-}
-
-fn cors(origins: &[HeaderValue]) -> CorsLayer {
-    let any = origins.iter().any(|origin| origin == "*");
-    CorsLayer::new()
-        .allow_origin(if any { AllowOrigin::any() } else { AllowOrigin::list(origins.to_vec()) })
-        .allow_methods([Method::GET, Method::POST])
-        .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::RETRY_AFTER, HeaderName::from_static("x-request-id")])
-        .max_age(std::time::Duration::from_secs(3600))
-}
-
-/// An empty reply, such as a preflight's, can hang a client of a streaming Function URL.
-async fn fill_empty_body(method: Method, mut response: Response) -> Response {
-    if method == Method::OPTIONS && response.body().is_end_stream() {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-        *response.body_mut() = Body::from("ok");
-    }
-    response
 }

@@ -6,39 +6,30 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Function;
-
-pub struct RequestMetrics<'a> {
-    pub request_id: Option<&'a str>,
-    pub route: &'a str,
-    pub input_tokens: usize,
-    pub cached_tokens: usize,
-    pub output_tokens: usize,
-    pub download: Duration,
-    pub init: Duration,
-    pub prefill: Duration,
-    pub generation: Duration,
-    pub engine_reused: bool,
-}
+use crate::usage::{Timings, Usage, milliseconds};
 
 impl Function {
-    pub fn emit_metrics(&self, metrics: &RequestMetrics) {
+    pub fn emit_metrics(&self, request_id: &str, route: &str, usage: &Usage, timings: &Timings) {
+        let mut record = self.record(usage, timings);
+        record["request_id"] = request_id.into();
+        record["route"] = route.into();
         // One write, so that the line does not mix with the adapter's.
-        std::io::stdout().write_all(format!("{}\n", self.record(metrics)).as_bytes()).ok();
+        std::io::stdout().write_all(format!("{record}\n").as_bytes()).ok();
     }
 
-    fn record(&self, metrics: &RequestMetrics) -> Value {
+    fn record(&self, usage: &Usage, timings: &Timings) -> Value {
         let count = |name, count: usize| (name, "Count", json!(count));
-        let time = |name, time: Duration| (name, "Milliseconds", json!(time.as_micros() as f64 / 1000.0));
+        let time = |name, time: Duration| (name, "Milliseconds", json!(milliseconds(time)));
         let mut figures = vec![
-            count("InputTokens", metrics.input_tokens),
-            count("CachedTokens", metrics.cached_tokens),
-            count("OutputTokens", metrics.output_tokens),
-            time("PrefillTime", metrics.prefill),
-            time("GenerationTime", metrics.generation),
+            count("InputTokens", usage.prompt_tokens),
+            count("CachedTokens", usage.cached_tokens),
+            count("OutputTokens", usage.completion_tokens),
+            time("PrefillTime", timings.prefill),
+            time("GenerationTime", timings.generation),
         ];
         // Zeros from warm requests would hide the cold starts in every average.
-        if !metrics.engine_reused {
-            figures.extend([time("DownloadTime", metrics.download), time("InitTime", metrics.init)]);
+        if !timings.engine_reused {
+            figures.extend([time("DownloadTime", timings.download), time("InitTime", timings.init)]);
         }
         let declared: Vec<_> =
             figures.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
@@ -48,9 +39,7 @@ impl Function {
                 "CloudWatchMetrics": [{"Namespace": "Tealight", "Dimensions": [["FunctionName"]], "Metrics": declared}],
             },
             "FunctionName": self.name,
-            "request_id": metrics.request_id,
-            "route": metrics.route,
-            "engine_reused": metrics.engine_reused,
+            "engine_reused": timings.engine_reused,
         });
         for (name, _, value) in figures {
             record[name] = value;
@@ -62,22 +51,15 @@ impl Function {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lambda::tests::function;
 
     #[test]
     fn every_declared_name_has_a_value() {
         for (engine_reused, declared) in [(false, 7), (true, 5)] {
-            let record = super::super::tests::function(512).record(&RequestMetrics {
-                request_id: Some("r1"),
-                route: "/v1/completions",
-                input_tokens: 30,
-                cached_tokens: 16,
-                output_tokens: 8,
-                download: Duration::ZERO,
-                init: Duration::from_millis(3),
-                prefill: Duration::from_micros(1500),
-                generation: Duration::from_millis(40),
-                engine_reused,
-            });
+            let usage = Usage { completion_tokens: 8, ..Usage::default() };
+            let timings =
+                Timings { prefill: Duration::from_micros(1500), engine_reused, ..Timings::default() };
+            let record = function(512).record(&usage, &timings);
             let directive = &record["_aws"]["CloudWatchMetrics"][0];
             let metrics = directive["Metrics"].as_array().unwrap();
             assert_eq!(metrics.len(), declared);

@@ -2,18 +2,16 @@
 
 mod emf;
 mod invocation;
-pub mod sebs;
 
-pub use emf::RequestMetrics;
-pub use invocation::Invocation;
+pub use self::invocation::{Invocation, Trigger};
+use crate::memory::{self, MB};
 
-const MIB: u64 = 1 << 20;
 /// Lambda gives a function one CPU's time for each of these, however many cores it shows.
 const MEMORY_MB_PER_CPU: u64 = 1769;
-/// Kept from the KV cache for the server, the adapter, a batch's activations and a request's body.
-const RESERVED_BYTES: u64 = 160 * MIB;
+/// The adapter shares the function's memory, and holds several copies of each request.
+const ADAPTER_BYTES: u64 = 64 * MB;
 /// Mapped weights can be paged out, so a function that is too small for them is slow but still answers.
-const MIN_KV_BYTES: u64 = 64 * MIB;
+const MIN_KV_BYTES: u64 = 64 * MB;
 /// What Lambda gives a function whose memory is not set.
 const DEFAULT_MEMORY_MB: u64 = 128;
 const MAX_MEMORY_MB: u64 = 10_240;
@@ -43,20 +41,19 @@ impl Function {
     }
 
     pub fn kv_budget_bytes(&self, weights_bytes: u64) -> usize {
-        let memory = self.memory_mb.saturating_mul(MIB);
+        let memory = self.memory_mb.saturating_mul(MB);
         memory.saturating_sub(bytes_beside_kv(weights_bytes)).max(MIN_KV_BYTES) as usize
     }
 
     /// The least memory that keeps the weights resident and leaves `kv_bytes`, if Lambda offers that much.
     pub fn smallest_memory_mb(weights_bytes: u64, kv_bytes: u64) -> Option<u64> {
         let bytes = bytes_beside_kv(weights_bytes).saturating_add(kv_bytes.max(MIN_KV_BYTES));
-        Some(bytes.div_ceil(MIB)).filter(|mb| *mb <= MAX_MEMORY_MB)
+        Some(bytes.div_ceil(MB)).filter(|mb| *mb <= MAX_MEMORY_MB)
     }
 }
 
-/// Activations grow with the model, as its weights do.
 fn bytes_beside_kv(weights_bytes: u64) -> u64 {
-    RESERVED_BYTES + weights_bytes + weights_bytes / 16
+    memory::bytes_beside_kv(weights_bytes) + ADAPTER_BYTES
 }
 
 #[cfg(test)]
@@ -75,10 +72,10 @@ mod tests {
 
     #[test]
     fn the_kv_budget_is_what_the_weights_leave() {
-        let budget_mib = |mb, weights_mib| function(mb).kv_budget_bytes(weights_mib * MIB) as u64 / MIB;
-        assert_eq!(budget_mib(512, 144), 199);
-        assert_eq!(budget_mib(3008, 1760), 978);
-        assert_eq!(budget_mib(128, 144), 64);
+        let budget_mb = |mb, weights_mb| function(mb).kv_budget_bytes(weights_mb * MB) as u64 / MB;
+        assert_eq!(budget_mb(512, 144), 199);
+        assert_eq!(budget_mb(3008, 1760), 978);
+        assert_eq!(budget_mb(128, 144), 64);
     }
 
     #[test]

@@ -118,6 +118,20 @@ async fn token_caps_and_floors_are_obeyed() {
 }
 
 #[tokio::test]
+async fn a_stop_string_may_begin_before_min_tokens() {
+    let server = Server::shared();
+    for (min_tokens, text) in [(0, ""), (2, ""), (3, "The"), (4, "TheThe")] {
+        let body =
+            ask("Hi", json!({"logit_bias": {"504": 100}, "stop": "TheTheThe", "min_tokens": min_tokens}));
+        assert_eq!(server.answer(body.clone()).await, text, "{min_tokens}");
+        let events = server.events(CHAT, body).await;
+        assert_eq!(joined(&events, CONTENT), text, "{min_tokens}");
+    }
+    let body = ask("Hi", json!({"logit_bias": {"504": 100}, "stop": "TheTheThe", "min_tokens": 2}));
+    assert_eq!(server.post(CHAT, body).await["usage"]["completion_tokens"], 3);
+}
+
+#[tokio::test]
 async fn a_seed_repeats_its_choices_and_no_seed_does_not() {
     let server = Server::shared();
     let body = |seed: Value| {

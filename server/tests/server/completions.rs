@@ -25,9 +25,9 @@ async fn text_and_token_ids_give_the_same_answer_whole_or_streamed() {
 
 #[tokio::test]
 async fn a_batch_is_answered_prompt_by_prompt() {
-    let body = complete(json!([TEXT, "1, 2, 3,"]), json!({"n": 2, "max_tokens": 2}));
+    let body = complete(json!(["1, 2, 3,", TEXT]), json!({"n": 2, "max_tokens": 2}));
     let reply = Server::shared().post(COMPLETIONS, body).await;
-    for (index, start) in [" Paris", " Paris", " 4", " 4"].into_iter().enumerate() {
+    for (index, start) in [" 4", " 4", " Paris", " Paris"].into_iter().enumerate() {
         let choice = &reply["choices"][index];
         assert!(choice["index"] == index && choice["text"].as_str().unwrap().starts_with(start), "{reply}");
     }
@@ -63,7 +63,18 @@ async fn a_long_prompt_is_scored_in_full_even_when_cached_and_with_no_answer() {
     assert!(usage["prompt_tokens"] == scores.len() && scores[1..].iter().all(Value::is_number));
     assert!(choice["text"] == text && choice["finish_reason"] == "length" && usage["completion_tokens"] == 0);
     assert_eq!(choice["logprobs"]["text_offset"][scores.len() - 1], text.chars().count() - 1);
-    assert_eq!(server.post(COMPLETIONS, body).await["choices"], reply["choices"]);
+    assert_eq!(server.post(COMPLETIONS, body.clone()).await["choices"], reply["choices"]);
+    assert_eq!(server.events(COMPLETIONS, body).await[0]["choices"], reply["choices"]);
+}
+
+#[tokio::test]
+async fn a_batch_is_refused_at_its_longest_prompt_before_the_others_are_read() {
+    // Were either of the first two read, the refusal would give its count: a digit is a token.
+    let prompts = json!(["7".repeat(8150), "7".repeat(8300), "word ".repeat(8180).trim_end()]);
+    let error =
+        Server::shared().refusal(COMPLETIONS, complete(prompts, json!({"max_tokens": 100})), 400).await;
+    assert_eq!(error["code"], "context_length_exceeded");
+    assert!(error["message"].as_str().unwrap().contains("8180 in the prompt, 100 in"), "{error}");
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ async fn every_way_to_send_a_text_gives_the_same_bits() {
     }
     let models: Value = server.get("/v1/models").await.json().await.unwrap();
     assert_eq!([&models["data"][0]["id"], &models["data"][1]["id"]], [MODEL, MINILM]);
-    assert!(!server.logs().contains("model ready"), "embeddings loaded the language model");
+    assert_eq!(server.metric("tealight_model_loaded").await, 0.0, "embeddings loaded the language model");
 }
 
 #[tokio::test]
@@ -66,6 +66,34 @@ async fn mistakes_name_their_field() {
     ] {
         assert_eq!(server.refusal(EMBEDDINGS, body, status).await["param"], param);
     }
+}
+
+#[tokio::test]
+async fn a_full_queue_is_a_429_until_a_client_leaves() {
+    let server = Server::start(&["--embedding-model", MINILM, "--max-queue", "1"]);
+    server.post(EMBEDDINGS, json!({"input": "a"})).await;
+    let long = json!({"input": vec!["word ".repeat(250); 2048]});
+    let both =
+        [server.send_unread(EMBEDDINGS, long.clone()).await, server.send_unread(EMBEDDINGS, long).await];
+    server.wait_for_metric(r#"outcome="overloaded""#, 1.0).await;
+    assert_eq!(server.refusal(EMBEDDINGS, json!({"input": "a"}), 429).await["code"], "rate_limit_exceeded");
+    drop(both);
+    server.wait_for_metric(r#"outcome="cancelled""#, 1.0).await;
+    server.post(EMBEDDINGS, json!({"input": "a"})).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_thread_count_is_obeyed_and_changes_no_bit() {
+    let mut vectors = Vec::new();
+    for threads in [1, 5] {
+        let server = Server::start(&["--embedding-model", MINILM, "--threads", &threads.to_string()]);
+        vectors.push(server.post(EMBEDDINGS, json!({"input": "word ".repeat(200)})).await["data"].take());
+        // One of candle's pools names its threads, and the caller is one more.
+        let helpers = server.threads().iter().filter(|name| name.starts_with("candle")).count();
+        assert_eq!(helpers + 1, threads);
+    }
+    assert_eq!(vectors[0], vectors[1]);
 }
 
 #[tokio::test]

@@ -93,7 +93,7 @@ fn each_start_up_error_says_what_to_do() {
     let cases: [(&[&str], &str); 8] = [
         (&["--port", &port], "choose another with --port"),
         (&["--model", "./no/such/folder"], "no/such/folder"),
-        (&["--preload", "--kv-cache-mb", "99999999"], "too little memory"),
+        (&["--kv-cache-mb", "99999999"], "too little memory"),
         (&["--preload", "--kv-cache-mb", "8", "--max-model-len", "4096"], "--max-model-len"),
         (&["--preload", "--max-model-len", "9000"], "8192"),
         (&["--api-key", " "], "give a key"),
@@ -130,7 +130,7 @@ fn help_lists_the_commands_and_hides_the_key() {
     };
     let help = printed("--help");
     assert!(
-        ["serve", "pack", "manifest", "verify", "push", "TEALIGHT_API_KEY"]
+        ["serve", "pack", "inspect", "manifest", "verify", "push", "TEALIGHT_API_KEY"]
             .iter()
             .all(|word| help.contains(word))
     );

@@ -76,6 +76,19 @@ async fn a_large_body_is_refused_whether_declared_sent_or_chunked() {
 }
 
 #[tokio::test]
+async fn headers_past_their_limits_get_a_431() {
+    let server = Server::shared();
+    let large = |bytes: usize| format!("cookie: {}\r\n", "x".repeat(bytes));
+    let many = |count: usize| "cookie: x\r\n".repeat(count - 1);
+    for (headers, status) in [(large(60_000), 200), (large(200_000), 431), (many(100), 200), (many(101), 431)]
+    {
+        let request = format!("GET /health HTTP/1.1\r\nconnection: close\r\n{headers}\r\n");
+        let reply = read_until_closed(server.connect(&request).await).await;
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+    }
+}
+
+#[tokio::test]
 async fn large_uploads_share_a_budget_that_small_requests_do_not_need() {
     let server = Server::start(&["--client-timeout", "600"]);
     let mut uploads = Vec::new();

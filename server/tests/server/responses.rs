@@ -111,3 +111,16 @@ async fn a_call_is_streamed_and_then_taken_back_as_chat_would_take_it() {
     let answer = server.answer(ask("", json!({"messages": messages, "max_tokens": 80}))).await;
     assert_eq!(response["output"][0]["content"][0]["text"], answer);
 }
+
+#[tokio::test]
+async fn a_long_scored_answer_is_the_same_whole_or_streamed() {
+    let server = Server::shared();
+    let body = json!({
+        "input": "Tell a story.", "temperature": 0, "max_output_tokens": 80, "min_tokens": 80, "top_logprobs": 2,
+    });
+    let content = server.post(RESPONSES, body.clone()).await["output"][0]["content"].take();
+    assert_eq!(content[0]["logprobs"].as_array().unwrap().len(), 80);
+    let events = server.events(RESPONSES, body).await;
+    assert_eq!(events.last().unwrap()["response"]["output"][0]["content"], content);
+    assert!(events.iter().enumerate().all(|(index, event)| event["sequence_number"] == index));
+}

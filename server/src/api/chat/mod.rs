@@ -110,16 +110,13 @@ impl Shape for ChatChoice {
     const CHUNK: &str = "chat.completion.chunk";
 
     fn whole(index: usize, choice: Choice, tokenizer: &Tokenizer) -> impl Serialize {
+        let unindexed = |call: Call| ToolCall { index: None, ..call.into() };
         let message = Answer {
             role: "assistant",
             content: Some(choice.text).filter(|text| !text.is_empty() || choice.calls.is_empty()),
             refusal: None,
             reasoning_content: choice.reasoning,
-            tool_calls: choice
-                .calls
-                .into_iter()
-                .map(|call| ToolCall { index: None, ..call.into() })
-                .collect(),
+            tool_calls: choice.calls.into_iter().map(unindexed).collect(),
         };
         Self { index, message, logprobs: logprobs(choice.tokens, tokenizer), finish_reason: choice.finish }
     }

@@ -5,9 +5,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::api::conversation::{self, Content, Role, Tool, ToolChoice};
-use crate::api::extract::missing_field;
-use crate::api::parameters::{Refused, refuse, within};
+use crate::api::checks::{Refused, missing_field, refuse, within};
+use crate::api::conversation::{self, Content, Role};
+use crate::api::tools::{self, Tool, ToolChoice};
 use crate::error::ApiError;
 use crate::generation::Options;
 use crate::limits;
@@ -84,24 +84,7 @@ struct Prediction {
 impl ChatRequest {
     /// Moves this route's own options into `options`.
     pub fn take_options(&mut self, options: &mut Options) -> Result<(), ApiError> {
-        let other_modality = self.modalities.iter().flatten().any(|modality| modality != "text");
-        refuse(&[
-            ("modalities", other_modality, "this server writes only text"),
-            ("audio", self.audio.is_some(), "this server writes only text"),
-            (
-                "functions",
-                self.functions.as_ref().is_some_and(|functions| !functions.is_empty()),
-                "use `tools`",
-            ),
-            ("function_call", self.function_call.as_ref().is_some_and(Value::is_object), "use `tool_choice`"),
-            (
-                "web_search_options",
-                self.web_search_options.is_some(),
-                "offer search as a function in `tools`",
-            ),
-            ("documents", self.documents.is_some(), "pass them in `chat_template_kwargs`"),
-            ("echo", self.echo == Some(true), "use /v1/completions"),
-        ])?;
+        self.refuse_unsupported()?;
         let alternatives = within("top_logprobs", self.top_logprobs, 0..=limits::TOP_LOGPROBS)?.unwrap_or(0);
         options.top_logprobs = (self.logprobs == Some(true)).then_some(alternatives);
         if options.top_logprobs.is_none() && alternatives > 0 {
@@ -110,6 +93,20 @@ impl ChatRequest {
         let text = |prediction: Prediction| prediction.content.into_text(|| "prediction.content".into());
         options.prediction = self.prediction.take().map(text).transpose()?;
         Ok(())
+    }
+
+    fn refuse_unsupported(&self) -> Result<(), ApiError> {
+        let other_modality = self.modalities.iter().flatten().any(|modality| modality != "text");
+        let has_functions = self.functions.as_ref().is_some_and(|functions| !functions.is_empty());
+        let names_function = self.function_call.as_ref().is_some_and(Value::is_object);
+        let searches = self.web_search_options.is_some();
+        refuse("modalities", other_modality, "this server writes only text")?;
+        refuse("audio", self.audio.is_some(), "this server writes only text")?;
+        refuse("functions", has_functions, "use `tools`")?;
+        refuse("function_call", names_function, "use `tool_choice`")?;
+        refuse("web_search_options", searches, "offer search as a function in `tools`")?;
+        refuse("documents", self.documents.is_some(), "pass them in `chat_template_kwargs`")?;
+        refuse("echo", self.echo == Some(true), "use /v1/completions")
     }
 
     pub fn has_messages(&self) -> bool {
@@ -131,14 +128,12 @@ impl ChatRequest {
             _ => Ending::NewTurn,
         };
         let messages = messages.into_iter().enumerate().map(|(index, message)| message.resolve(index));
+        let effort = self.reasoning_effort.as_deref();
         Ok(Chat {
             messages: messages.collect::<Result<_, _>>()?,
-            template_kwargs: conversation::template_kwargs(
-                self.chat_template_kwargs,
-                self.reasoning_effort.as_deref(),
-            ),
+            template_kwargs: conversation::template_kwargs(self.chat_template_kwargs, effort),
             ending,
-            ..conversation::with_tools(self.tools, self.tool_choice, self.parallel_tool_calls)?
+            ..tools::chat_with(self.tools, self.tool_choice, self.parallel_tool_calls)?
         })
     }
 }

@@ -32,13 +32,11 @@ pub fn check(json: &[u8]) -> Result<usize, ApiError> {
         (containers, limits::JSON_CONTAINERS, "objects and arrays"),
         (containers + commas, limits::JSON_VALUES, "values"),
     ];
-    match counts.into_iter().find(|(count, limit, _)| count > limit) {
-        Some((count, limit, what)) => Err(ApiError::new(
-            ErrorKind::Invalid,
-            format!("The JSON has {count} {what}, and the limit is {limit}."),
-        )),
-        None => Ok(commas * size_of::<serde_json::Value>() + containers * CONTAINER_BYTES),
+    if let Some((count, limit, what)) = counts.into_iter().find(|(count, limit, _)| count > limit) {
+        let message = format!("The JSON has {count} {what}, and the limit is {limit}.");
+        return Err(ApiError::new(ErrorKind::Invalid, message));
     }
+    Ok(commas * size_of::<serde_json::Value>() + containers * CONTAINER_BYTES)
 }
 
 fn after_string(mut rest: &[u8]) -> &[u8] {

@@ -1,6 +1,9 @@
 //! POST /v1/responses
 
+mod builder;
+mod draft;
 mod events;
+mod input;
 mod output;
 mod request;
 
@@ -10,19 +13,21 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 
-use self::events::Builder;
+use self::builder::Builder;
+pub use self::input::Input as ResponseInput;
 use self::output::ResponseObject;
 pub use self::output::ResponseUsage;
-pub use self::request::{Input as ResponseInput, ResponseRequest};
+use self::request::ResponseRequest;
+use super::checks::refuse;
 use super::extract::JsonPair;
-use super::format;
-use super::parameters::{Parameters, Validated, refuse};
-use super::sse::{self, Encoder, Frames};
+use super::parameters::{Parameters, Validated};
+use super::{logprobs, sse};
 use crate::app::App;
+use crate::blocking::SLOW;
 use crate::context::RequestContext;
 use crate::error::{ApiError, ParamNames};
-use crate::generation::{self, GenerationRequest, Input};
-use crate::prompt::{Chat, Format};
+use crate::generation::{self, Generation, GenerationRequest, Input};
+use crate::prompt::Chat;
 
 /// Answer a list of items
 ///
@@ -37,26 +42,25 @@ pub async fn create(
 ) -> Result<Response, ApiError> {
     let names = ParamNames { input: "input", format: "text.format" };
     let Validated { model, stream, format, mut options } = parameters.validate(names, 1)?;
-    refuse(&[("n", options.choices > Some(1), "a response holds one answer")])?;
+    refuse("n", options.choices > Some(1), "a response holds one answer")?;
     options.top_logprobs = request.top_logprobs()?;
-    let text_format = request.text.clone().and_then(|text| text.format);
-    let text_format = text_format.map(|format| format.resolve(names.format)).transpose()?;
-    let format = format::at_most_one([(names.format, text_format), (options.names.format, Some(format))])?;
+    let format = request.format_or((options.names.format, format))?;
     let mut response = ResponseObject::new(&request, &options);
-    let input = Input::Chat(Chat {
-        format: format.map_or(Format::Text, |(_, format)| format),
-        ..request.into_chat()?
-    });
+    let input = Input::Chat(Chat { format, ..request.into_chat()? });
 
     let lease = app.lease(&cx, model.as_deref()).await?;
-    let mut generation = generation::start(lease, &cx, GenerationRequest { input, options }).await?;
-    response.model.clone_from(&generation.model.name);
-    let mut builder = Builder::new(response, generation.model.prompter.tokenizer().clone(), stream.is_some());
-    if stream.is_some() {
-        return Ok(sse::respond(generation, builder));
-    }
+    response.model.clone_from(&lease.model.name);
+    let tokenizer = lease.model.prompter.tokenizer().clone();
+    let generation = generation::start(lease, &cx, GenerationRequest { input, options }).await?;
+    let builder = Builder::new(response, tokenizer, stream.is_some());
+    if stream.is_some() { Ok(sse::respond(generation, builder)) } else { whole(generation, builder).await }
+}
+
+async fn whole(mut generation: Generation, builder: Builder) -> Result<Response, ApiError> {
+    let mut updates = Vec::new();
     while let Some(burst) = generation.next_burst().await? {
-        burst.into_iter().for_each(|update| builder.update(update, &mut Frames::default()));
+        updates.extend(burst);
     }
-    Ok(Json(builder.response).into_response())
+    let scored = updates.iter().map(|update| update.delta.tokens.len()).sum();
+    SLOW.run_if(logprobs::are_many(scored), move || Json(builder.build(updates)).into_response()).await
 }

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::request::{ResponseRequest, TextConfig};
-use crate::api::conversation::{Mode, Tool, ToolChoice};
 use crate::api::logprobs::TokenLogprob;
-use crate::context::{random_id, unix_time};
-use crate::generation::{Options, Timings, Usage};
+use crate::api::tools::{Mode, Tool, ToolChoice};
+use crate::generation::Options;
+use crate::random;
+use crate::usage::{Timings, Usage};
 
 #[derive(Serialize, ToSchema)]
 pub struct ResponseObject {
     id: String,
     object: &'static str,
-    created_at: u64,
+    created_at: i64,
     pub model: String,
     pub status: Status,
     pub error: Option<ResponseError>,
@@ -42,9 +44,9 @@ impl ResponseObject {
     pub fn new(request: &ResponseRequest, options: &Options) -> Self {
         let format = request.text.as_ref().and_then(|text| text.format.clone());
         Self {
-            id: random_id("resp_"),
+            id: random::id("resp_"),
             object: "response",
-            created_at: unix_time(),
+            created_at: Timestamp::now().as_second(),
             model: String::new(),
             status: Status::InProgress,
             error: None,
@@ -54,8 +56,8 @@ impl ResponseObject {
             timings: None,
             instructions: request.instructions.clone(),
             max_output_tokens: options.max_tokens,
-            temperature: options.temperature,
-            top_p: options.top_p,
+            temperature: options.sampling.temperature,
+            top_p: options.sampling.top_p,
             tools: request.tools.clone().unwrap_or_default(),
             tool_choice: request.tool_choice.clone().unwrap_or(ToolChoice::Mode(Mode::Auto)),
             parallel_tool_calls: request.parallel_tool_calls.unwrap_or(true),
@@ -133,7 +135,7 @@ impl From<Usage> for ResponseUsage {
             },
             output_tokens: usage.completion_tokens,
             output_tokens_details: OutputTokensDetails { reasoning_tokens: usage.reasoning_tokens },
-            total_tokens: usage.prompt_tokens + usage.completion_tokens,
+            total_tokens: usage.total_tokens(),
         }
     }
 }

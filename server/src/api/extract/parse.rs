@@ -1,0 +1,56 @@
+//! Parses JSON, and names the field at fault.
+
+use serde::de::DeserializeOwned;
+use serde_path_to_error::{Path, Segment};
+
+use crate::api::checks::missing_field;
+use crate::error::{ApiError, ErrorKind};
+
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, ApiError> {
+    let mut reader = serde_json::Deserializer::from_str(json);
+    let value =
+        serde_path_to_error::deserialize(&mut reader).map_err(|error| blame(error.path(), error.inner()))?;
+    reader.end().map_err(|error| not_json(&error))?;
+    Ok(value)
+}
+
+fn blame(path: &Path, error: &serde_json::Error) -> ApiError {
+    let is_known = path.iter().next_back().is_some_and(|last| !matches!(last, Segment::Unknown));
+    let path = is_known.then(|| path.to_string());
+    match path {
+        _ if error.is_data() => wrong_value(path, &error.to_string()),
+        Some(path) if error.is_syntax() => not_json(error).about(path),
+        _ => not_json(error),
+    }
+}
+
+fn not_json(error: &serde_json::Error) -> ApiError {
+    ApiError::new(ErrorKind::Invalid, format!("The JSON is not valid: {error}."))
+}
+
+fn wrong_value(path: Option<String>, complaint: &str) -> ApiError {
+    let cause = complaint.rsplit_once(" at line ").map_or(complaint, |(cause, _)| cause);
+    let missing = cause.strip_prefix("missing field `").and_then(|field| field.strip_suffix('`'));
+    match (path, missing) {
+        (Some(path), Some(field)) => missing_field(&format!("{path}.{field}")),
+        (None, Some(field)) => missing_field(field),
+        (Some(path), None) => {
+            ApiError::invalid(&path, format!("Invalid `{path}`: {}.", in_json_terms(cause)))
+        }
+        (None, None) => ApiError::new(ErrorKind::Invalid, format!("Invalid request: {cause}.")),
+    }
+}
+
+/// serde names what it expected by its Rust type.
+fn in_json_terms(cause: &str) -> String {
+    let Some((found, expected)) = cause.rsplit_once(", expected ") else { return cause.to_owned() };
+    let expected = match expected {
+        "usize" | "u32" | "u64" => "a whole number, 0 or more",
+        "i64" => "a whole number",
+        "f32" | "f64" => "a number",
+        "a sequence" => "a list",
+        _ if expected == "a map" || expected.starts_with("struct ") => "an object",
+        _ => expected,
+    };
+    format!("{found}, expected {expected}")
+}

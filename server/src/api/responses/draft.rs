@@ -1,0 +1,59 @@
+//! The output item that is being written.
+
+use super::output::{OutputItem, OutputPart, Status};
+use crate::api::logprobs::TokenLogprob;
+use crate::random;
+
+pub struct Draft {
+    pub id: String,
+    /// Its place in the response's output.
+    pub index: usize,
+    pub kind: Kind,
+    pub text: String,
+    pub logprobs: Vec<TokenLogprob>,
+}
+
+#[derive(PartialEq)]
+pub enum Kind {
+    Message,
+    Reasoning,
+    Call { call_id: String, name: String },
+}
+
+impl Draft {
+    pub fn new(index: usize, kind: Kind) -> Self {
+        let id = random::id(match kind {
+            Kind::Message => "msg_",
+            Kind::Reasoning => "rs_",
+            Kind::Call { .. } => "fc_",
+        });
+        Self { id, index, kind, text: String::new(), logprobs: Vec::new() }
+    }
+
+    pub fn part(&self) -> Option<OutputPart> {
+        let text = self.text.clone();
+        match self.kind {
+            Kind::Message => Some(OutputPart::OutputText {
+                text,
+                annotations: Vec::new(),
+                logprobs: self.logprobs.clone(),
+            }),
+            Kind::Reasoning => Some(OutputPart::ReasoningText { text }),
+            Kind::Call { .. } => None,
+        }
+    }
+
+    /// An item is announced without parts.
+    pub fn item(&self, status: Status) -> OutputItem {
+        let id = self.id.clone();
+        let content = self.part().filter(|_| status != Status::InProgress).into_iter().collect();
+        match &self.kind {
+            Kind::Message => OutputItem::Message { id, status, role: "assistant", content },
+            Kind::Reasoning => OutputItem::Reasoning { id, status, summary: Vec::new(), content },
+            Kind::Call { call_id, name } => {
+                let (call_id, name, arguments) = (call_id.clone(), name.clone(), self.text.clone());
+                OutputItem::FunctionCall { id, status, call_id, name, arguments }
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! A Responses input, and its items as a conversation.
+
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::api::checks::missing_field;
+use crate::api::conversation::{Content, Role};
+use crate::api::text_or_list::TextOrList;
+use crate::error::ApiError;
+use crate::limits;
+use crate::prompt::{self, Message, ToolCall};
+
+pub const STATELESS: &str = "this server keeps no state, so send the earlier items themselves in `input`";
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, from = "TextOrList<InputItem>")]
+#[schema(as = ResponseInput)]
+pub enum Input {
+    Text(String),
+    Items(Vec<InputItem>),
+}
+
+#[derive(Deserialize, ToSchema)]
+pub struct InputItem {
+    /// `message` (the default), `function_call`, `function_call_output` or `reasoning`.
+    #[schema(examples("message"))]
+    r#type: Option<String>,
+    id: Option<String>,
+    role: Option<Role>,
+    content: Option<Content>,
+    call_id: Option<String>,
+    name: Option<String>,
+    arguments: Option<String>,
+    /// What a `custom_tool_call` has in place of `arguments`.
+    input: Option<String>,
+    output: Option<Content>,
+}
+
+impl From<TextOrList<InputItem>> for Input {
+    fn from(field: TextOrList<InputItem>) -> Self {
+        match field {
+            TextOrList::Text(text) => Self::Text(text),
+            TextOrList::List(list) => Self::Items(list),
+        }
+    }
+}
+
+impl Input {
+    pub fn into_messages(self) -> Result<Vec<Message>, ApiError> {
+        let items = match self {
+            Self::Text(text) => return Ok(vec![Message::new(prompt::Role::User, text)]),
+            Self::Items(items) => items,
+        };
+        limits::check("input", items.len(), limits::MESSAGES, "items")?;
+        let mut messages = Vec::new();
+        for (index, item) in items.into_iter().enumerate() {
+            item.append(index, &mut messages)?;
+        }
+        Ok(messages)
+    }
+}
+
+impl InputItem {
+    /// The reasoning, text and calls of one turn come as separate items, and join into one message.
+    fn append(self, index: usize, messages: &mut Vec<Message>) -> Result<(), ApiError> {
+        let param = |field: &str| format!("input[{index}].{field}");
+        let missing = |field| missing_field(&param(field));
+        let text = |content: Option<Content>, field| {
+            content.ok_or_else(|| missing(field))?.into_text(|| param(field))
+        };
+        match self.kind() {
+            "message" => {
+                let role = self.role.ok_or_else(|| missing("role"))?;
+                let content = text(self.content, "content")?;
+                match role {
+                    Role::Assistant => {
+                        assistant_turn(messages, |turn| turn.content.is_empty()).content = content
+                    }
+                    role => messages.push(Message::new(role.into(), content)),
+                }
+            }
+            "function_call" | "custom_tool_call" => {
+                let id = self.call_id.ok_or_else(|| missing("call_id"))?;
+                let name = self.name.ok_or_else(|| missing("name"))?;
+                let arguments = self.arguments.or(self.input).ok_or_else(|| missing("arguments"))?;
+                assistant_turn(messages, |_| true).tool_calls.push(ToolCall { id, name, arguments });
+            }
+            "function_call_output" | "custom_tool_call_output" => {
+                let tool_call_id = Some(self.call_id.ok_or_else(|| missing("call_id"))?);
+                let output = Message::new(prompt::Role::Tool, text(self.output, "output")?);
+                messages.push(Message { tool_call_id, ..output });
+            }
+            // Another server's reasoning may be only a summary or a cipher, which this model cannot use.
+            "reasoning" if self.content.is_none() => {}
+            "reasoning" => {
+                let reasoning = Some(text(self.content, "content")?);
+                messages.push(Message { reasoning, ..Message::new(prompt::Role::Assistant, "") });
+            }
+            other => return Err(unsupported(index, other)),
+        }
+        Ok(())
+    }
+
+    fn kind(&self) -> &str {
+        let is_reference = self.id.is_some() && self.role.is_none();
+        self.r#type.as_deref().unwrap_or(if is_reference { "item_reference" } else { "message" })
+    }
+}
+
+fn unsupported(index: usize, kind: &str) -> ApiError {
+    if kind == "item_reference" {
+        let message = format!("`{kind}` is not supported: {STATELESS}. In the AI SDK, set `store: false`.");
+        ApiError::invalid(format!("input[{index}]"), message)
+    } else {
+        ApiError::invalid(
+            format!("input[{index}].type"),
+            format!("Items of type `{kind}` are not supported."),
+        )
+    }
+}
+
+/// The last message if it is the assistant's and `has_room`, or else a new one.
+fn assistant_turn(messages: &mut Vec<Message>, has_room: impl Fn(&Message) -> bool) -> &mut Message {
+    if !messages.last().is_some_and(|last| matches!(last.role, prompt::Role::Assistant) && has_room(last)) {
+        messages.push(Message::new(prompt::Role::Assistant, ""));
+    }
+    messages.last_mut().expect("a message was there or was just added")
+}

@@ -1,0 +1,41 @@
+//! The outermost middleware: gives each request its context, and each reply its id.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderName, HeaderValue};
+use axum::middleware::Next;
+use axum::response::Response;
+use tracing::Instrument;
+
+use crate::app::App;
+use crate::context::RequestContext;
+use crate::lambda::Invocation;
+use crate::random;
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+pub async fn track(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+    let cx = context(&app, &request);
+    request.extensions_mut().insert(cx.clone());
+    let span = tracing::error_span!("request", request_id = cx.id);
+    let mut response = next.run(request).instrument(span).await;
+    cx.record_status(response.status().as_u16());
+    if let Ok(id) = HeaderValue::from_str(&cx.id) {
+        response.headers_mut().insert(REQUEST_ID, id);
+    }
+    response
+}
+
+fn context(app: &App, request: &Request) -> RequestContext {
+    let time_limit = Instant::now() + app.options.request_timeout;
+    let invocation = app.function.as_ref().and_then(|_| Invocation::from_headers(request.headers()));
+    let (id, deadline) = match invocation {
+        Some(Invocation { request_id, stop_at }) => (request_id, stop_at.unwrap_or(time_limit)),
+        None => (random::id("req_"), time_limit),
+    };
+    // The pattern, never the path, which is the client's text.
+    let route = request.extensions().get().map_or("unknown", MatchedPath::as_str);
+    RequestContext::new(id, route.to_owned(), deadline.min(time_limit), app.telemetry.clone())
+}
