@@ -1,51 +1,31 @@
-//! Entry points for fuzz targets. Each must return, whatever the bytes.
+//! Entry points for the fuzz targets in `fuzz/`. Each must return, whatever the bytes.
 
 use std::time::Duration;
 
-use crate::backend::{Protocol, ReplyReader};
+use crate::backend::ReplyReader;
 use crate::engine::Engine;
-use crate::workload::{Plan, Selection, Workload};
+use crate::plan::{Plan, Selection};
+use crate::protocol::Protocol;
+use crate::text;
+use crate::workload::Workload;
 
-/// Reads a streamed reply. The first byte picks the protocol and the size of the network chunks.
+const PROTOCOLS: [Protocol; 4] = [Protocol::Completions, Protocol::Chat, Protocol::Tgi, Protocol::Triton];
+
+/// The first byte picks the protocol and the size of the network's chunks, which must not matter.
 pub fn stream(data: &[u8]) {
     let Some((&choice, body)) = data.split_first() else { return };
-    let protocols = [Protocol::Completions, Protocol::Chat, Protocol::Tgi, Protocol::Triton];
-    let mut reader = ReplyReader::new(protocols[usize::from(choice % 4)]);
-    if body.chunks(usize::from(choice / 4) + 1).all(|chunk| reader.feed(chunk, Duration::ZERO).is_ok()) {
-        drop(reader.finish(Duration::ZERO));
-    }
+    let (chunk_bytes, protocol) = (usize::from(choice / 4) + 1, PROTOCOLS[usize::from(choice % 4)]);
+    let read = |chunk_bytes: usize| {
+        let mut reader = ReplyReader::new(protocol);
+        body.chunks(chunk_bytes).try_for_each(|chunk| reader.feed(chunk, Duration::ZERO)).ok()?;
+        reader.finish(Duration::ZERO).ok().map(|reply| (reply.text, reply.token_times.len()))
+    };
+    assert_eq!(read(chunk_bytes), read(usize::MAX));
 }
 
 /// Reads a workload file and plans its runs.
 pub fn workload(data: &[u8]) {
-    if let Ok(workload) = crate::text::decode(data).and_then(|text| Workload::parse(&text)) {
+    if let Ok(workload) = text::decode(data).and_then(|text| Workload::parse(&text)) {
         drop(Plan::for_workload(&workload, &Engine::default(), &Selection::default()));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-    use proptest::sample::{Index, select};
-
-    const STREAM: &str = concat!(
-        "0data: {\"choices\":[{\"text\":\"a\",\"delta\":{\"content\":\"b\"},\"finish_reason\":\"stop\"}],",
-        "\"token\":{\"text\":\"c\"},\"text_output\":\"d\",\"usage\":{\"completion_tokens\":1}}\n\ndata: [DONE]\n\n",
-    );
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn damaged_input_causes_no_panic(edits in vec((any::<Index>(), select(&b"09-e._ a\"\n\xff"[..])), 1..4)) {
-            let damaged = |text: &str| {
-                let mut bytes = text.as_bytes().to_vec();
-                edits.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
-                bytes
-            };
-            super::stream(&damaged(STREAM));
-            super::workload(&damaged(include_str!("../workloads/cpu/serving-tests.json")));
-        }
     }
 }

@@ -9,12 +9,16 @@ mod cli;
 mod compare;
 mod dataset;
 mod engine;
-#[doc(hidden)]
+#[cfg(fuzzing)]
 pub mod fuzz;
 mod host;
+mod json;
 mod matrix;
 mod measure;
+mod plan;
+mod protocol;
 mod report;
+mod run;
 mod sweep;
 mod text;
 mod workload;

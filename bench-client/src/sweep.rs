@@ -9,8 +9,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::cli::Cli;
 use crate::dataset::Library;
 use crate::engine::{Down, Engine, Server};
+use crate::plan::Plan;
 use crate::report::{self, RunResult};
-use crate::workload::{Plan, Run, Workload};
+use crate::run::Run;
+use crate::workload::Workload;
 use crate::{Skip, Status, host, measure, text};
 
 pub fn run(cli: &Cli) -> Result<Status> {
@@ -22,7 +24,7 @@ pub fn run(cli: &Cli) -> Result<Status> {
         }
         other => other?,
     };
-    let engines = Engine::all(cli)?;
+    let engines = Engine::all(&cli.target, &cli.cold, &cli.flags)?;
     let plans =
         engines.iter().map(|engine| plan(cli, workload.as_ref(), engine)).collect::<Result<Vec<_>>>()?;
     plans.iter().flat_map(|plan| &plan.notes).for_each(text::note);
@@ -31,6 +33,7 @@ pub fn run(cli: &Cli) -> Result<Status> {
         return Ok(Status::Success);
     }
     let folder = &cli.result_dir;
+    let made: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     host::allow_many_connections();
     let mut sweep = Sweep { cli, library: Library::default(), results: Vec::new(), failed: false };
@@ -38,6 +41,8 @@ pub fn run(cli: &Cli) -> Result<Status> {
     let interrupted = runtime.block_on(sweep.measure_all(&engines, &plans))?;
     // After Ctrl-C a thread may still be writing prompts that nobody wants.
     runtime.shutdown_background();
+    // Only an empty folder can be removed, so this clears up after a sweep that saved nothing.
+    made.iter().try_for_each(std::fs::remove_dir).ok();
     sweep.conclude(interrupted)
 }
 
@@ -153,10 +158,12 @@ impl Sweep<'_> {
             report::print_summary(&self.results);
             report::write_summaries(&self.cli.result_dir)?;
         }
-        Ok(match () {
-            () if interrupted => Status::Interrupted,
-            () if self.failed || self.results.is_empty() => Status::Failure,
-            () => Status::Success,
+        Ok(if interrupted {
+            Status::Interrupted
+        } else if self.failed || self.results.is_empty() {
+            Status::Failure
+        } else {
+            Status::Success
         })
     }
 }

@@ -5,12 +5,12 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::de::DeserializeOwned;
 
+/// Every line of the result ends in a line feed alone.
 pub fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed, "it is not UTF-8 text; save it as UTF-8");
-    Ok(text.into_owned())
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 /// Reads a text file and hands it to `parse`. Every error names the file.
@@ -22,20 +22,12 @@ pub fn load<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> 
     read().with_context(|| path.display().to_string())
 }
 
-pub fn load_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    load(path, |text| Ok(serde_json::from_str(text)?))
-}
-
 /// Replaces `path` in one step, so that an interruption leaves no half-written file.
 pub fn save(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
     std::fs::write(&partial, contents)
         .and_then(|()| std::fs::rename(&partial, path))
         .with_context(|| format!("cannot write {}", path.display()))
-}
-
-pub fn save_json(path: &Path, value: &impl serde::Serialize) -> Result<()> {
-    save(path, serde_json::to_string_pretty(value)? + "\n")
 }
 
 /// One line of text, with control characters spelled out so that a terminal cannot act on them.

@@ -9,6 +9,8 @@ mod context;
 mod decision;
 mod embedding;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod generation;
 mod http;
 mod inspect;
@@ -21,6 +23,7 @@ mod memory;
 mod model;
 mod options;
 mod prompt;
+mod python_json;
 mod random;
 mod reservation;
 mod store;

@@ -11,8 +11,8 @@ use reqwest::{RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Signer;
-use crate::measure::{Architecture, Sandbox};
+use super::{Architecture, Sandbox, Signer};
+use crate::text;
 
 /// SeBS's name for the variable.
 const VARIABLE: &str = "ForceColdStart";
@@ -61,17 +61,7 @@ impl Function {
             "{name} is a version or an alias, whose variables are fixed; use the function's own name and URL"
         );
         let signer = Signer::new(arn_region.or(region)).await?;
-        let endpoint = std::env::var("AWS_ENDPOINT_URL_LAMBDA").ok();
-        let endpoint = endpoint.or(signer.config.endpoint_url().map(str::to_owned));
-        let endpoint = endpoint.unwrap_or_else(|| format!("https://lambda.{}.amazonaws.com", signer.region));
-        let mut url = Url::parse(&endpoint).with_context(|| format!("bad Lambda endpoint {endpoint}"))?;
-        let segments = url.path_segments_mut().ok();
-        segments.with_context(|| format!("bad Lambda endpoint {endpoint}"))?.pop_if_empty().extend([
-            "2015-03-31",
-            "functions",
-            name,
-            "configuration",
-        ]);
+        let url = configuration_url(name, &signer)?;
         let http = reqwest::Client::builder().timeout(REQUEST_TIMEOUT).build()?;
         Ok(Self { name: name.to_owned(), url, http, signer, original: None })
     }
@@ -90,7 +80,7 @@ impl Function {
     /// Puts the variable back, also after a change that was abandoned half way.
     pub async fn restore(&mut self) -> Result<()> {
         let Some(original) = self.original.clone() else { return Ok(()) };
-        crate::text::note(format_args!("Restoring the environment of {}.", self.name));
+        text::note(format_args!("Restoring the environment of {}.", self.name));
         let restored = self.set_variable(original).await;
         restored.with_context(|| {
             format!("{} may still have our {VARIABLE}; its other variables are intact", self.name)
@@ -159,4 +149,16 @@ impl Function {
             status => bail!("Lambda answered {status} for {}: {}", self.name, response.text().await?),
         }
     }
+}
+
+fn configuration_url(name: &str, signer: &Signer) -> Result<Url> {
+    let endpoint = std::env::var("AWS_ENDPOINT_URL_LAMBDA")
+        .ok()
+        .or(signer.config.endpoint_url().map(str::to_owned))
+        .unwrap_or_else(|| format!("https://lambda.{}.amazonaws.com", signer.region));
+    let bad_endpoint = || format!("bad Lambda endpoint {endpoint}");
+    let mut url = Url::parse(&endpoint).with_context(bad_endpoint)?;
+    let path = ["2015-03-31", "functions", name, "configuration"];
+    url.path_segments_mut().ok().with_context(bad_endpoint)?.pop_if_empty().extend(path);
+    Ok(url)
 }

@@ -1,7 +1,9 @@
-//! The two things that need AWS credentials: signed requests, and forced cold starts.
+//! What is particular to Lambda: signed requests, forced cold starts and prices.
 
+mod cost;
 mod function;
 mod signer;
 
+pub use cost::{Architecture, Sandbox};
 pub use function::Function;
 pub use signer::Signer;

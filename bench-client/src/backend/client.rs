@@ -9,13 +9,19 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Response, redirect};
 use serde::de::DeserializeOwned;
 
-use super::{Failure, FailureKind, Reply, ReplyReader, Requests};
+use super::{BaseUrl, Failure, FailureKind, Reply, ReplyReader, Requests};
 use crate::aws::Signer;
-use crate::engine::{BaseUrl, Engine};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Reading on to the end of the body returns the connection to the pool.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// How requests prove who sent them.
+pub struct Access<'a> {
+    /// The variable that holds a Bearer key, if it is not OpenAI's.
+    pub api_key_env: Option<&'a str>,
+    pub sigv4: bool,
+}
 
 #[derive(Clone)]
 pub struct Client {
@@ -25,11 +31,10 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn new(engine: &Engine, read_timeout: Duration) -> Result<Self> {
-        let base_url = engine.url.clone().unwrap_or_default();
+    pub async fn new(base_url: BaseUrl, access: Access<'_>, read_timeout: Duration) -> Result<Self> {
         let mut headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        let key_name = engine.api_key_env.as_deref().unwrap_or("OPENAI_API_KEY");
+        let key_name = access.api_key_env.unwrap_or("OPENAI_API_KEY");
         if let Some(key) = std::env::var(key_name).ok().filter(|key| !key.is_empty()) {
             let bearer = format!("Bearer {}", key.trim()).parse();
             headers
@@ -44,7 +49,7 @@ impl Client {
             builder = builder.no_proxy();
         }
         let signer =
-            if engine.sigv4 { Some(Arc::new(Signer::new(base_url.lambda_region()).await?)) } else { None };
+            if access.sigv4 { Some(Arc::new(Signer::new(base_url.lambda_region()).await?)) } else { None };
         Ok(Self { base_url, http: builder.build()?, signer })
     }
 
@@ -116,10 +121,12 @@ impl Client {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let kind = match () {
-            () if error.is_connect() || error.is_builder() => FailureKind::Connect,
-            () if error.is_timeout() => FailureKind::Timeout,
-            () => FailureKind::Truncated,
+        let kind = if error.is_connect() || error.is_builder() {
+            FailureKind::Connect
+        } else if error.is_timeout() {
+            FailureKind::Timeout
+        } else {
+            FailureKind::Truncated
         };
         Self::new(kind, anyhow::Error::from(error).root_cause())
     }

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::Protocol;
 use super::sse::EventParser;
+use crate::json::word;
+use crate::protocol::Protocol;
 
 /// A reply that ended well. Times count from when the request was sent.
 #[derive(Debug, Default)]
@@ -163,10 +164,7 @@ impl ReplyReader {
             Failure::new(FailureKind::Malformed, format_args!("{error} in {}", String::from_utf8_lossy(data)))
         })?;
         if let Some(error) = &event.error {
-            return Err(Failure::new(
-                FailureKind::StreamError,
-                crate::workload::word(error.get("message").unwrap_or(error)),
-            ));
+            return Err(Failure::new(FailureKind::StreamError, word(error.get("message").unwrap_or(error))));
         }
         if let Some(usage) = event.usage {
             self.reply.usage = usage;

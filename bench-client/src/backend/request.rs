@@ -4,8 +4,8 @@ use bytes::Bytes;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value, json};
 
-use super::Protocol;
 use crate::dataset::Prompt;
+use crate::protocol::Protocol;
 use crate::workload::{DatasetName, Params};
 
 /// What the requests of one run share.

@@ -62,6 +62,9 @@ mod tests {
 
     use super::*;
 
+    const DATA: &str = "[a-z{}:é世🕯][ a-z{}:é世🕯]{0,12}";
+    const NOISE: &[&str] = &["", ": ping", ":", "event: x", "id: 7"];
+
     fn parse(stream: &[u8], cuts: &[Index]) -> Vec<Vec<u8>> {
         let mut cuts: Vec<_> = cuts.iter().map(|cut| cut.index(stream.len() + 1)).collect();
         cuts.extend([0, stream.len()]);
@@ -78,7 +81,7 @@ mod tests {
 
         #[test]
         fn events_survive_any_cuts_line_ends_and_comments(
-            events in vec(vec(("[a-z{}:é世🕯][ a-z{}:é世🕯]{0,12}", select(&["", ": ping", ":", "event: x", "id: 7"][..])), 1..3), 0..6),
+            events in vec(vec((DATA, select(NOISE)), 1..3), 0..6),
             newline in select(&["\n", "\r\n", "\r"][..]),
             field in select(&["data:", "data: "][..]),
             mark in select(&["", "\u{feff}"][..]),
@@ -94,7 +97,7 @@ mod tests {
                 }
                 stream += &format!("{newline}: between events{newline}{newline}");
             }
-            let data = |lines: &Vec<(String, &str)>| lines.iter().map(|line| &*line.0).collect::<Vec<_>>().join("\n");
+            let data = |lines: &Vec<(String, &str)>| Vec::from_iter(lines.iter().map(|line| &*line.0)).join("\n");
             let expected: Vec<_> = events.iter().map(|lines| data(lines).into_bytes()).collect();
             prop_assert_eq!(parse(stream.as_bytes(), &cuts), expected);
         }

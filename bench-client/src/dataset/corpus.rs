@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Prompt, Sampler};
-use crate::workload::{Data, DatasetName, MAX_COUNT, word};
+use crate::json::word;
+use crate::workload::{Data, DatasetName, MAX_COUNT};
 use crate::{Skip, text};
 
 const SONNET_INSTRUCTION: &str = "Recite as many lines of this poem as you can:\n";

@@ -43,15 +43,9 @@ pub async fn locate(source: &str) -> Result<PathBuf> {
 }
 
 fn in_hugging_face_cache(folder_name: &str, revision: &str) -> Option<PathBuf> {
-    let home = || {
-        env::var_os("HF_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(dirs::home_dir()?.join(".cache/huggingface")))
-    };
-    let model = env::var_os("HF_HUB_CACHE")
-        .map(PathBuf::from)
-        .or_else(|| Some(home()?.join("hub")))?
-        .join(folder_name);
+    let variable = |name| env::var_os(name).map(PathBuf::from);
+    let home = variable("HF_HOME").or(dirs::home_dir().map(|home| home.join(".cache/huggingface")));
+    let model = variable("HF_HUB_CACHE").or(home.map(|home| home.join("hub")))?.join(folder_name);
     let commit =
         std::fs::read_to_string(model.join("refs").join(revision)).unwrap_or_else(|_| revision.to_owned());
     let snapshot = model.join("snapshots").join(commit.trim());

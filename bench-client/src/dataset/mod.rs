@@ -17,7 +17,7 @@ use corpus::Corpus;
 pub use tokenizer::Tokenizer;
 
 use crate::Skip;
-use crate::backend::Protocol;
+use crate::protocol::Protocol;
 use crate::workload::{Data, DatasetName, Params};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -132,24 +132,6 @@ impl Source {
             None if params.data.dataset_name == DatasetName::Random => synthetic::random(&sampler),
             None => synthetic::prefix_repetition(&sampler),
         }
-    }
-}
-
-impl Data {
-    /// The input and output lengths asked for, where the data set does not decide them itself.
-    pub fn lengths(&self) -> (Option<usize>, Option<usize>) {
-        let input = |own| Some(self.input_len.unwrap_or(own));
-        let (input, output) = match self.dataset_name {
-            DatasetName::Random => (input(self.random_input_len), Some(self.random_output_len)),
-            DatasetName::Sonnet => (input(self.sonnet_input_len), Some(self.sonnet_output_len)),
-            DatasetName::Sharegpt => (None, self.sharegpt_output_len),
-            DatasetName::Custom => (None, self.custom_output_len.try_into().ok()),
-            DatasetName::PrefixRepetition => (
-                Some(self.prefix_repetition_prefix_len + self.prefix_repetition_suffix_len),
-                Some(self.prefix_repetition_output_len),
-            ),
-        };
-        (input, self.output_len.or(output))
     }
 }
 

@@ -10,7 +10,7 @@ use minijinja::{Environment, ErrorKind};
 use serde_json::{Value, json};
 
 use super::hub;
-use crate::{Skip, text};
+use crate::{Skip, json, text};
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -23,13 +23,13 @@ impl Tokenizer {
     pub fn open(path: &Path) -> Result<Self> {
         let config_path = path.with_file_name(hub::CONFIG);
         let mut config: serde_json::Map<_, _> =
-            if config_path.exists() { text::load_json(&config_path)? } else { Default::default() };
+            if config_path.exists() { json::load(&config_path)? } else { Default::default() };
         let template_path = path.with_file_name(hub::TEMPLATE);
         if template_path.exists() {
             config
                 .insert("chat_template".into(), text::load(&template_path, |template| Ok(template.into()))?);
         }
-        text::load(path, |json| Self::new(json, config.into()))
+        text::load(path, |tokenizer| Self::new(tokenizer, config.into()))
     }
 
     pub fn new(json: &str, config: Value) -> Result<Self> {

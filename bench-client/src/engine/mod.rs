@@ -1,8 +1,8 @@
 //! The engines to measure, from the command line or from an engines file.
 
+mod options;
 mod process;
 mod server;
-mod url;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
 
+pub use options::{ColdStarts, Target};
 use process::Template;
 pub use server::{Cache, Down, Server};
-pub use url::BaseUrl;
 
-use crate::backend::Backend;
-use crate::cli::Cli;
-use crate::measure::Architecture;
+use crate::aws::Architecture;
+use crate::backend::BaseUrl;
+use crate::protocol::Backend;
 use crate::text;
 use crate::workload::Flags;
 
@@ -32,8 +32,8 @@ pub struct Engine {
     section: Option<String>,
     /// The largest tensor × pipeline parallel size that the machine can hold.
     devices: Option<usize>,
-    pub api_key_env: Option<String>,
-    pub sigv4: bool,
+    api_key_env: Option<String>,
+    sigv4: bool,
     lambda_function: Option<String>,
     memory_mb: Option<u32>,
     architecture: Option<Architecture>,
@@ -48,21 +48,21 @@ struct EnginesFile {
 }
 
 impl Engine {
-    pub fn all(cli: &Cli) -> Result<Vec<Self>> {
-        let mut engines = match &cli.target.engines {
+    /// `overrides` are the flags of a run that the user typed.
+    pub fn all(target: &Target, cold: &ColdStarts, overrides: &Flags) -> Result<Vec<Self>> {
+        let mut engines = match &target.engines {
             Some(path) => text::load(path, parse_file)?,
-            None => vec![Self::from_flags(cli)?],
+            None => vec![Self::from_flags(target, cold)?],
         };
         for engine in &mut engines {
-            engine.parameters = std::mem::take(&mut engine.parameters).merged(&cli.flags);
-            engine.memory_mb = cli.cold.memory_mb.or(engine.memory_mb);
-            engine.architecture = cli.cold.architecture.or(engine.architecture);
+            engine.parameters = std::mem::take(&mut engine.parameters).merged(overrides);
+            engine.memory_mb = cold.memory_mb.or(engine.memory_mb);
+            engine.architecture = cold.architecture.or(engine.architecture);
         }
         Ok(engines)
     }
 
-    fn from_flags(cli: &Cli) -> Result<Self> {
-        let target = &cli.target;
+    fn from_flags(target: &Target, cold: &ColdStarts) -> Result<Self> {
         let mut url = target.base_url.clone();
         if target.host.is_some() || target.port.is_some() {
             let host = target.host.as_deref().unwrap_or(BaseUrl::DEFAULT_HOST);
@@ -73,7 +73,7 @@ impl Engine {
         Ok(Self {
             url,
             sigv4: target.sigv4,
-            lambda_function: cli.cold.lambda_function.clone(),
+            lambda_function: cold.lambda_function.clone(),
             ..Self::default()
         })
     }

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use tokio::process::{Child, Command};
 
-use crate::workload::Run;
+use crate::run::Run;
 
 const PLACEHOLDERS: [&str; 5] = ["port", "model", "tp", "server_args", "cache_dir"];
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);

@@ -4,17 +4,15 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::process::Process;
-use super::{BaseUrl, Engine, Template};
-use crate::aws::Function;
-use crate::backend::{Client, Failure, FailureKind};
-use crate::cli::Target;
-use crate::measure::Sandbox;
-use crate::workload::Run;
+use super::{Engine, Target, Template};
+use crate::aws::{Function, Sandbox};
+use crate::backend::{Access, BaseUrl, Client, Failure, FailureKind};
+use crate::run::Run;
 use crate::{Skip, host, text};
 
 const LAUNCH_TIMEOUT_SECONDS: u32 = 600;
@@ -46,7 +44,9 @@ impl<'a> Server<'a> {
         "it restarts the engine, so it needs a launch command or --lambda-function";
 
     pub async fn new(engine: &'a Engine, target: &Target, result_dir: &Path) -> Result<Self> {
-        let client = Client::new(engine, Duration::from_secs(target.read_timeout.into())).await?;
+        let access = Access { api_key_env: engine.api_key_env.as_deref(), sigv4: engine.sigv4 };
+        let read_timeout = Duration::from_secs(target.read_timeout.into());
+        let client = Client::new(engine.url.clone().unwrap_or_default(), access, read_timeout).await?;
         let function = match &engine.lambda_function {
             Some(name) => Some(Function::new(name, client.base_url.lambda_region()).await?),
             None => None,
@@ -158,45 +158,41 @@ impl<'a> Server<'a> {
         Ok(started.elapsed())
     }
 
-    /// Any answer but a server error counts, since not every engine has a health route.
     async fn wait_until_ready(&mut self, run: &Run) -> Result<()> {
         let started = Instant::now();
-        loop {
-            let probe = self.client.probe(run.params.backend.protocol().health_path());
-            let answer = match self.ready_timeout {
-                Duration::ZERO => probe.await,
-                limit => tokio::time::timeout(limit, probe)
-                    .await
-                    .unwrap_or_else(|late| Err(Failure::new(FailureKind::Timeout, late))),
-            };
-            let failure = match answer {
-                Ok(()) | Err(Failure { kind: FailureKind::Status(..500), .. }) => return Ok(()),
-                // With no time to wait, only a closed door is final; the run will count other failures.
-                Err(failure) if self.ready_timeout.is_zero() && failure.kind != FailureKind::Connect => {
-                    return Ok(());
-                }
-                Err(failure) => failure,
-            };
+        while let Err(failure) = self.probe(run).await {
             let log = self.log.display();
             if let Some(status) = self.process.as_mut().and_then(Process::exit_status) {
                 bail!(Down(format!("the engine ended before it was ready ({status}); see {log}")));
             }
             if started.elapsed() >= self.ready_timeout {
-                let advice = if self.process.is_some() {
-                    format!("see {log}")
-                } else {
-                    "start it, or pass --base-url".into()
+                let advice = match self.process {
+                    Some(_) => format!("see {log}"),
+                    None => "start it, or pass --base-url".into(),
                 };
-                return Err(anyhow!(Down(format!(
-                    "no server is ready at {} ({failure}); {advice}",
-                    self.client.base_url
-                ))));
+                bail!(Down(format!("no server is ready at {} ({failure}); {advice}", self.client.base_url)));
             }
             // The wait is part of a measured cold start: look often enough to be within 2% of it.
-            tokio::time::sleep(
-                (started.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(250)),
-            )
-            .await;
+            let pause = (started.elapsed() / 50).clamp(Duration::from_millis(1), Duration::from_millis(250));
+            tokio::time::sleep(pause).await;
+        }
+        Ok(())
+    }
+
+    /// Any answer but a server error counts, since not every engine has a health route.
+    async fn probe(&self, run: &Run) -> Result<(), Failure> {
+        let probe = self.client.probe(run.params.backend.protocol().health_path());
+        let answer = match self.ready_timeout {
+            Duration::ZERO => probe.await,
+            limit => tokio::time::timeout(limit, probe)
+                .await
+                .unwrap_or_else(|late| Err(Failure::new(FailureKind::Timeout, late))),
+        };
+        match answer {
+            Err(Failure { kind: FailureKind::Status(..500), .. }) => Ok(()),
+            // With no time to wait, only a closed door is final; the run will count other failures.
+            Err(failure) if self.ready_timeout.is_zero() && failure.kind != FailureKind::Connect => Ok(()),
+            answer => answer,
         }
     }
 }

@@ -3,46 +3,20 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Fields, Sample, Sandbox, fields};
-use crate::backend::{Protocol, Requests, Usage};
+use super::Sample;
+use crate::aws::Sandbox;
+use crate::backend::{Requests, Usage};
 use crate::dataset::Prompt;
 use crate::engine::{Cache, Server};
-use crate::workload::Run;
+use crate::json::{Fields, fields};
+use crate::protocol::Protocol;
+use crate::run::Run;
+use crate::workload::Profile;
 use crate::{Skip, text};
-
-const SEBS_PROMPT: &str = "Explain what a serverless function is.";
-
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Profile {
-    /// At most 8 tokens
-    Test,
-    /// At most 32 tokens
-    Small,
-    /// At most 128 tokens
-    Large,
-}
-
-impl Profile {
-    /// SeBS's own model.
-    pub const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    fn max_tokens(self) -> u32 {
-        match self {
-            Self::Test => 8,
-            Self::Small => 32,
-            Self::Large => 128,
-        }
-    }
-}
 
 #[derive(Deserialize)]
 struct ChatReply {
@@ -135,9 +109,8 @@ pub async fn startup(
     for round in 0..cold + warmups + warm {
         let start = server.restart(run, if round < cold { Cache::Empty } else { Cache::Kept }).await?;
         let (_, reply) = server.client.stream(&requests, requests.body(&first_token_prompt())).await;
-        times.push(
-            (start.unwrap_or_default() + reply.context("the first request")?.token_times[0]).as_secs_f64(),
-        );
+        let first_token = reply.context("the first request")?.token_times[0];
+        times.push((start.unwrap_or_default() + first_token).as_secs_f64());
         progress.inc(1);
     }
     let mut fields = fields! {
@@ -170,7 +143,7 @@ async fn invoke(
     start: Option<Duration>,
 ) -> Result<Invocation> {
     let body = json!({
-        "model": requests.model, "messages": [{"role": "user", "content": SEBS_PROMPT}],
+        "model": requests.model, "messages": [{"role": "user", "content": Profile::PROMPT}],
         "temperature": 0, "max_tokens": profile.max_tokens(),
     });
     let sent = Instant::now();
@@ -203,11 +176,9 @@ fn summary(invocations: Vec<Invocation>, sandbox: Option<Sandbox>) -> Option<Val
     sorted.sort_by(|a, b| a.total_ms.total_cmp(&b.total_ms));
     let median = sorted.get(sorted.len() / 2)?;
     let mut summary = json!(median);
-    summary["cost_estimate"] = json!(sandbox.map(|sandbox| sandbox.estimate(
-        median.total_ms,
-        median.input_tokens,
-        median.output_tokens
-    )));
+    let Invocation { total_ms, input_tokens, output_tokens, .. } = *median;
+    summary["cost_estimate"] =
+        json!(sandbox.map(|sandbox| sandbox.estimate(total_ms, input_tokens, output_tokens)));
     summary["requests"] = json!(invocations);
     Some(summary)
 }

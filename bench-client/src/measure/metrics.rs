@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::Sample;
 use super::load::Record;
-use super::{Fields, Sample, fields};
 use crate::backend::Failure;
 use crate::dataset::{Prompt, Tokenizer};
+use crate::json::{Fields, fields};
 use crate::workload::{Limit, Output};
 
 /// The percentiles that the report draws as a box with whiskers.
@@ -163,11 +164,8 @@ pub fn throughput(outcomes: &[Outcome]) -> Fields {
 
 fn latency_statistics(outcomes: &[Outcome], percentiles: &[f64]) -> Fields {
     let each = |seconds: &dyn Fn(&Outcome, &Answer) -> Vec<f64>| {
-        Sample::new(
-            answered(outcomes)
-                .flat_map(|(outcome, answer)| seconds(outcome, answer))
-                .map(|time| time * 1000.0),
-        )
+        let times = answered(outcomes).flat_map(|(outcome, answer)| seconds(outcome, answer));
+        Sample::new(times.map(|time| time * 1000.0))
     };
     let samples = [
         ("ttft", each(&|_, answer| vec![answer.ttft()])),
@@ -239,7 +237,12 @@ fn peak_concurrency(outcomes: &[Outcome]) -> i32 {
         .flat_map(|(outcome, answer)| [(outcome.sent, 1), (outcome.sent + answer.e2el, -1)])
         .collect();
     changes.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
-    changes.iter().fold((0, 0), |(now, peak), (_, change)| (now + change, peak.max(now + change))).1
+    let (mut in_flight, mut peak) = (0, 0);
+    for (_, change) in changes {
+        in_flight += change;
+        peak = peak.max(in_flight);
+    }
+    peak
 }
 
 #[cfg(test)]

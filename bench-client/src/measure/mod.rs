@@ -2,7 +2,6 @@
 
 mod arrivals;
 mod cold;
-mod cost;
 mod load;
 mod metrics;
 mod stats;
@@ -11,10 +10,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-pub use cold::Profile;
-pub use cost::{Architecture, Sandbox};
 use load::Batch;
 use metrics::Outcome;
 use stats::Sample;
@@ -22,21 +19,9 @@ use stats::Sample;
 use crate::backend::Requests;
 use crate::dataset::{Library, Prompt, Source, Variant};
 use crate::engine::Server;
-use crate::workload::{Kind, Run};
-
-/// The keys and values of a result file.
-pub type Fields = Map<String, Value>;
-
-/// The fields of a JSON object, written as in `json!`.
-macro_rules! fields {
-    ($($object:tt)*) => {
-        match serde_json::json!({$($object)*}) {
-            serde_json::Value::Object(fields) => fields,
-            _ => unreachable!(),
-        }
-    };
-}
-pub(crate) use fields;
+use crate::json::{Fields, fields};
+use crate::run::Run;
+use crate::workload::Kind;
 
 pub async fn run(
     run: &Run,

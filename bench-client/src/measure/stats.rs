@@ -1,6 +1,6 @@
 //! Statistics as NumPy computes them for vLLM. An empty sample gives 0.
 
-use super::Fields;
+use crate::json::Fields;
 
 pub struct Sample(Vec<f64>);
 

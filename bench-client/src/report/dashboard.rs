@@ -5,8 +5,9 @@ use std::env;
 use serde_json::{Value, json};
 
 use super::RunResult;
-use crate::measure::Fields;
-use crate::workload::{Kind, Run};
+use crate::json::Fields;
+use crate::run::Run;
+use crate::workload::Kind;
 
 const BENCHMARK: &str = "vLLM benchmark";
 

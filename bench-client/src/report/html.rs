@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::plots::{self, Series};
 use super::{RunResult, Table, group_by, tables};
-use crate::workload::word;
+use crate::json::word;
 
 const LATENCIES: [(&str, &str); 3] =
     [("ttft", "time to first token"), ("tpot", "time per output token"), ("e2el", "end-to-end latency")];

@@ -16,7 +16,7 @@ pub use result::RunResult;
 use table::Table;
 pub use terminal::{print_run, print_summary};
 
-use crate::text;
+use crate::{json, text};
 
 /// Covers every result in `folder`, so that separate commands add up to one comparison.
 pub fn write_summaries(folder: &Path) -> Result<()> {
@@ -46,7 +46,7 @@ fn save_tables(folder: &Path, stem: &str, tables: &[Table]) -> Result<()> {
     let markdown: Vec<_> = tables.iter().map(|table| table.markdown()).collect();
     text::save(&folder.join(format!("{stem}.md")), markdown.join("\n"))?;
     let records: Vec<_> = tables.iter().flat_map(|table| table.records()).collect();
-    text::save_json(&folder.join(format!("{stem}.json")), &records)
+    json::save(&folder.join(format!("{stem}.json")), &records)
 }
 
 /// The results that share a value of `key`, in order of first appearance.

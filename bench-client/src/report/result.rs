@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use super::dashboard;
 use crate::engine::Server;
-use crate::measure::{Fields, fields};
-use crate::workload::{Kind, Run};
+use crate::json::{self, Fields, fields};
+use crate::run::Run;
+use crate::workload::Kind;
 use crate::{host, text};
 
 /// A result file, ours or vLLM's. Its keys vary with the kind of test and the percentiles asked for.
@@ -27,12 +28,12 @@ impl RunResult {
         fields.extend(figures);
         let result = Self { stem: text::file_stem(&run.name), fields: fields.into() };
         let path = |extension: &str| folder.join(format!("{}.{extension}", result.stem));
-        text::save_json(&path("commands"), &commands(run, server, result.text("model_id")))?;
-        text::save_json(&path("json"), &result.fields)?;
+        json::save(&path("commands"), &commands(run, server, result.text("model_id")))?;
+        json::save(&path("json"), &result.fields)?;
         let wanted =
             std::env::var_os("SAVE_TO_PYTORCH_BENCHMARK_FORMAT").is_some_and(|value| !value.is_empty());
         if wanted && result.succeeded() {
-            text::save_json(&path("pytorch.json"), &dashboard::records(run, &result))?;
+            json::save(&path("pytorch.json"), &dashboard::records(run, &result))?;
         } else if path("pytorch.json").exists() {
             // It belongs to the result that this one has just replaced.
             std::fs::remove_file(path("pytorch.json"))?;
@@ -43,7 +44,7 @@ impl RunResult {
     /// `None` for JSON that is no result, such as a table or dashboard records.
     pub fn load(path: &Path) -> Result<Option<Self>> {
         const MARKS: [&str; 4] = ["completed", "avg_latency", "requests_per_second", "avg_cold_startup_time"];
-        let fields: Value = text::load_json(path)?;
+        let fields: Value = json::load(path)?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         Ok(MARKS.iter().any(|key| fields.get(key).is_some()).then_some(Self { stem, fields }))
     }
@@ -155,7 +156,6 @@ fn commands(run: &Run, server: &Server, model: &str) -> Value {
     let external = ["already-running", "--model", model].map(String::from);
     let mut flags = run.flags.clone();
     flags.take("header");
-
     if let Kind::ColdStart { profile, rounds } = run.kind {
         flags.set("cold_start", profile.name());
         flags.set("cold_rounds", rounds);
@@ -163,9 +163,10 @@ fn commands(run: &Run, server: &Server, model: &str) -> Value {
     let line = |words: &[String]| {
         shlex::try_join(words.iter().map(String::as_str)).unwrap_or_else(|_| words.join(" "))
     };
+    let url = &server.client.base_url;
     json!({
         "server_command": line(server.command().unwrap_or(&external)),
-        "client_command": format!("bench-client --base-url {} {}", server.client.base_url, line(&flags.words())),
+        "client_command": format!("bench-client --base-url {url} {}", line(&flags.words())),
         "gpu_type": host::PLATFORM,
         "engine": run.engine,
     })

@@ -3,9 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::measure::Fields;
+use crate::json::{Fields, word};
 use crate::text;
-use crate::workload::word;
 
 pub struct Table {
     pub title: &'static str,
@@ -45,16 +44,11 @@ impl Table {
 
     pub fn markdown(&self) -> String {
         let Cells { title, headers, rows, numeric } = self.cells();
-        let rule = numeric
-            .iter()
-            .map(|&numeric| if numeric { "--:" } else { "---" })
-            .collect::<Vec<_>>()
-            .join(" | ");
-        let rows = rows
-            .iter()
-            .map(|row| row.iter().map(|cell| escape_markdown(cell)).collect::<Vec<_>>().join(" | "));
-        let lines: String =
-            [headers.join(" | "), rule].into_iter().chain(rows).map(|line| format!("| {line} |\n")).collect();
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let rule = numeric.iter().map(|&numeric| if numeric { "--:" } else { "---" });
+        let mut lines = line(headers.into_iter().map(String::from).collect());
+        lines += &line(rule.map(String::from).collect());
+        lines.extend(rows.iter().map(|row| line(row.iter().map(|cell| escape_markdown(cell)).collect())));
         format!("## {title}\n\n{lines}")
     }
 
@@ -111,7 +105,8 @@ mod tests {
     fn names_stay_text_in_markdown() {
         let rows = vec![vec![json!("a_b|<i>_x_ [l](u)\n"), json!(1.234)], vec![json!(null), json!(7)]];
         let table = Table { title: "T", headers: vec!["Name", "N"], rows };
-        let expected = "## T\n\n| Name | N |\n| --- | --: |\n| a_b\\|&lt;i&gt;\\_x\\_ \\[l\\](u)\\\\n | 1.23 |\n| - | 7 |\n";
+        let expected = "## T\n\n| Name | N |\n| --- | --: |\n\
+                        | a_b\\|&lt;i&gt;\\_x\\_ \\[l\\](u)\\\\n | 1.23 |\n| - | 7 |\n";
         assert_eq!(table.markdown(), expected);
     }
 }

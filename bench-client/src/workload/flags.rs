@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Params;
+use crate::json::word;
 
 /// Flags with several values, which a file gives as an array or as one string of words.
 const LISTS: [&str; 3] = ["goodput", "header", "metadata"];
@@ -34,11 +35,7 @@ impl Flags {
                 matches.get_raw(key).into_iter().flatten().map(|w| w.to_string_lossy()).collect();
             let value = match &words[..] {
                 _ if !arg.get_action().takes_values() => Value::Bool(true),
-                [word] if !LISTS.contains(&key) => word
-                    .parse::<u64>()
-                    .ok()
-                    .filter(|n| n.to_string() == *word)
-                    .map_or_else(|| word.clone().into(), Value::from),
+                [word] if !LISTS.contains(&key) => number_or_text(word),
                 _ => words.into(),
             };
             flags.set(key, value);
@@ -110,12 +107,11 @@ impl Flags {
     }
 }
 
-/// A value as it would stand on a command line. `500.0` is a whole number there, as it is to jq.
-pub fn word(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Number(number) => number.to_string().trim_end_matches(".0").to_owned(),
-        other => other.to_string(),
+/// A word is a number only if that loses nothing of its spelling.
+fn number_or_text(word: &str) -> Value {
+    match word.parse::<u64>() {
+        Ok(number) if number.to_string() == word => number.into(),
+        _ => word.into(),
     }
 }
 

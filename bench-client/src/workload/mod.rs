@@ -1,24 +1,26 @@
-//! Workload files, and the runs that they stand for.
+//! Workload files, and the tests that they hold.
 
 mod flags;
 mod params;
-mod plan;
+mod profile;
 mod test;
+mod values;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
-pub use flags::{Flags, word};
-pub use params::{Data, DatasetName, Limit, Load, MAX_COUNT, Output, Params, Ramp, Rate, within};
-pub use plan::{Plan, Run, Selection};
+pub use flags::Flags;
+pub use params::{Data, Load, Output, Params};
+pub use profile::Profile;
 pub use test::{Kind, ServerSettings, Test};
+pub use values::{DatasetName, Limit, MAX_COUNT, Ramp, Rate, within};
 
-use crate::{Skip, host, text};
+use crate::{Skip, host, json, text};
 
 /// Our own workloads, by platform and name, so that an installed binary needs no checkout.
-const BUILT_IN: [(&str, &str, &str); 4] = [
+pub const BUILT_IN: [(&str, &str, &str); 4] = [
     ("cpu", "nightly-tests.json", include_str!("../../workloads/cpu/nightly-tests.json")),
     ("cpu", "serving-tests.json", include_str!("../../workloads/cpu/serving-tests.json")),
     ("arm64-cpu", "nightly-tests.json", include_str!("../../workloads/arm64-cpu/nightly-tests.json")),
@@ -49,7 +51,7 @@ impl Workload {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let mut file: Value = serde_json::from_str(text).context("not valid JSON")?;
+        let mut file: Value = json::parse(text).context("not valid JSON")?;
         if file.get("files").is_some() && file.get("model").is_some() {
             bail!(Skip(
                 "it is a model manifest and has no tests; SeBS's profiles run with --cold-start".into()
@@ -71,6 +73,11 @@ impl Workload {
 
     pub fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    /// Where the file lies, and so may its data sets.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 }
 
@@ -95,6 +102,3 @@ impl Entry {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,20 +1,17 @@
 //! What describes one run. A workload's keys are `vllm bench serve`'s flags, so one parser reads both.
 
-use std::fmt;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
-use clap::builder::{ArgPredicate, RangedU64ValueParser};
-use clap::{Args, ValueEnum};
+use anyhow::{Result, ensure};
+use clap::Args;
+use clap::builder::ArgPredicate;
 use reqwest::header::{HeaderName, HeaderValue};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::backend::Backend;
+use super::values::{DatasetName, Limit, MAX_COUNT, Ramp, Rate, count, header, object, pair, path, within};
+use crate::protocol::Backend;
 
-/// The most prompts in a run, and the most tokens in a prompt or an answer.
-pub const MAX_COUNT: u64 = 1_000_000;
 /// All of a run's prompts are in memory before it starts.
 const MAX_RUN_TOKENS: usize = 500_000_000;
 
@@ -235,103 +232,20 @@ impl Params {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum DatasetName {
-    Random,
-    Sharegpt,
-    Sonnet,
-    PrefixRepetition,
-    Custom,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Ramp {
-    Linear,
-    Exponential,
-}
-
-/// A positive number or infinity, which JSON spells "inf".
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rate(pub f64);
-
-impl Rate {
-    const MIN: f64 = 0.001;
-}
-
-impl FromStr for Rate {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let rate = text.trim().parse().ok().filter(|rate| *rate >= Self::MIN);
-        rate.map(Self).with_context(|| format!("expected a number of at least {}, or inf", Self::MIN))
+impl Data {
+    /// The input and output lengths asked for, where the data set does not decide them itself.
+    pub fn lengths(&self) -> (Option<usize>, Option<usize>) {
+        let input = |own| Some(self.input_len.unwrap_or(own));
+        let (input, output) = match self.dataset_name {
+            DatasetName::Random => (input(self.random_input_len), Some(self.random_output_len)),
+            DatasetName::Sonnet => (input(self.sonnet_input_len), Some(self.sonnet_output_len)),
+            DatasetName::Sharegpt => (None, self.sharegpt_output_len),
+            DatasetName::Custom => (None, self.custom_output_len.try_into().ok()),
+            DatasetName::PrefixRepetition => (
+                Some(self.prefix_repetition_prefix_len + self.prefix_repetition_suffix_len),
+                Some(self.prefix_repetition_output_len),
+            ),
+        };
+        (input, self.output_len.or(output))
     }
-}
-
-impl fmt::Display for Rate {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl Serialize for Rate {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.0.is_finite() { serializer.serialize_f64(self.0) } else { serializer.serialize_str("inf") }
-    }
-}
-
-/// A goodput limit, in milliseconds.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Limit {
-    Ttft(f64),
-    Tpot(f64),
-    E2el(f64),
-}
-
-impl FromStr for Limit {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let milliseconds = within(0.0, f64::INFINITY);
-        Ok(match text.split_once(':') {
-            Some(("ttft", limit)) => Self::Ttft(milliseconds(limit)?),
-            Some(("tpot", limit)) => Self::Tpot(milliseconds(limit)?),
-            Some(("e2el", limit)) => Self::E2el(milliseconds(limit)?),
-            _ => bail!("expected ttft:MS, tpot:MS or e2el:MS"),
-        })
-    }
-}
-
-fn count(least: u64) -> RangedU64ValueParser<usize> {
-    (least..=MAX_COUNT).into()
-}
-
-pub fn within(least: f64, most: f64) -> impl Fn(&str) -> Result<f64> + Clone {
-    move |text| {
-        let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
-        number.with_context(|| format!("expected a number from {least} to {most}"))
-    }
-}
-
-fn path(text: &str) -> Result<String> {
-    ensure!(text.starts_with('/'), "expected a path that starts with /");
-    Ok(text.to_owned())
-}
-
-fn pair(text: &str) -> Result<(String, String)> {
-    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
-}
-
-fn header(text: &str) -> Result<(HeaderName, HeaderValue)> {
-    let (name, value) = pair(text)?;
-    Ok((name.parse()?, value.parse()?))
-}
-
-/// vLLM's runner passes values through a shell, so files put quotes around JSON in a string.
-fn object(text: &str) -> Result<Map<String, Value>> {
-    Ok(serde_json::from_str(text.trim_matches('\''))?)
 }

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
 
-use super::{Entry, Flags, MAX_COUNT, Rate, word};
-use crate::backend::Backend;
-use crate::measure::Profile;
+use super::{Entry, Flags, MAX_COUNT, Profile, Rate};
+use crate::json::word;
+use crate::protocol::Backend;
 
 /// Keys of an offline test that describe the requests. The others configure the engine.
 const OFFLINE_CLIENT_KEYS: [&str; 8] = [

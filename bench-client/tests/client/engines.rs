@@ -24,7 +24,8 @@ fn launched(name: &str, more_words: &str) -> String {
     let command =
         Value::from(format!("{program} engines::engine --exact --ignored --nocapture {more_words}"));
     format!(
-        "[[engine]]\nname = '{name}'\ncommand = {command}\nenv = {{ ENGINE_PORT = '{{port}}', ENGINE_CACHE = '{{cache_dir}}' }}\n"
+        "[[engine]]\nname = '{name}'\ncommand = {command}\n\
+         env = {{ ENGINE_PORT = '{{port}}', ENGINE_CACHE = '{{cache_dir}}' }}\n"
     )
 }
 

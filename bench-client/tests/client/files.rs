@@ -11,7 +11,7 @@ use crate::scripted::serve;
 use crate::support::{Bench, Finished, SINGLE, nightly_test};
 
 #[test]
-fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
+fn a_byte_order_mark_line_ends_and_blank_lines_change_nothing() {
     let talk = json!([{"conversations": [{"value": "a b c d e"}, {"value": "f g h i"}]}]);
     let data_sets = [
         ("custom", "{\"prompt\": \"a b\"}\n{\"prompt\": \"c\"}\n".to_owned()),
@@ -40,11 +40,9 @@ fn a_byte_order_mark_crlf_and_blank_lines_change_nothing() {
         };
         let clean = requests(str::to_owned);
         assert_eq!(clean.len(), 4);
-        assert_eq!(
-            requests(|text| format!("\u{feff}\r\n{}", text.replace('\n', "\r\n \r\n"))),
-            clean,
-            "{name}"
-        );
+        let windows = |text: &str| format!("\u{feff}\r\n{}", text.replace('\n', "\r\n \r\n"));
+        assert_eq!(requests(windows), clean, "{name}");
+        assert_eq!(requests(|text| text.replace('\n', "\r")), clean, "{name}");
     }
 }
 
@@ -65,6 +63,25 @@ fn a_dry_run_lists_the_selected_runs_and_contacts_nothing() {
         bench.run("--workload w.json --dry-run --select-model WORDS").expect(0).stdout.lines().count(),
         3
     );
+}
+
+#[test]
+fn pythons_infinity_is_taken_in_workloads_and_tokenizers() {
+    let bench = Bench::new();
+    bench.write("words/tokenizer_config.json", r#"{"model_max_length": Infinity}"#);
+    bench.write(
+        "w.json",
+        json!([nightly_test("a", json!(["RATE"]))]).to_string().replace("\"RATE\"", "Infinity"),
+    );
+    bench.run("--workload w.json --base-url $URL").expect(0);
+    assert_eq!(bench.json("results/vllm_a_qps_inf.json")["completed"], 3);
+}
+
+#[test]
+fn a_sweep_that_saves_nothing_leaves_no_folder() {
+    let bench = Bench::new();
+    bench.run(&format!("{SINGLE} --dataset-name sonnet --result-dir new/results")).expect(1);
+    assert!(!bench.path("new").exists());
 }
 
 #[test]

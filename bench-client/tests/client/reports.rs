@@ -121,6 +121,30 @@ worse   gone  is missing
     bench.run("compare old words").expect(2);
 }
 
+/// Release 0.1.0 wrote these files. Never make them again.
+#[test]
+fn results_of_the_first_release_still_open() {
+    let bench = Bench::new();
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/results/v1")).unwrap() {
+        let entry = entry.unwrap();
+        let name = format!("old/{}", entry.file_name().display());
+        bench.write(&name, std::fs::read_to_string(entry.path()).unwrap());
+    }
+    let compared = bench.run("compare old old").expect(0).stdout;
+    assert_eq!(compared, "18 figures compared, threshold 10%, regressions: 0\n");
+
+    bench.run("report old").expect(0);
+    let tables = bench.read("old/nightly_results.md") + &bench.read("old/benchmark_results.md");
+    for row in [
+        "| tealight_tiny_qps_8 | cpu | 2 | 7.77 | 6.57 | 0.75 |",
+        "_concurrency_2 | tiny | random | 16 | 8 | 1 | 1 | - | cpu | 2 | inf | 2 | 428.74 |",
+        "| tealight | test | cold | 20.53 | 8.47 | 0.00 | 8.62 | 0.65 | 2.78 | 8 | 0.0363 | 0.0134 |",
+    ] {
+        assert!(tables.contains(row), "{row} is not in {tables}");
+    }
+    assert_eq!(bench.read("old/report.html").matches("<svg").count(), 13);
+}
+
 #[test]
 fn the_matrix_pairs_each_model_with_the_runners_that_can_hold_it() {
     let bench = Bench::new();

@@ -143,7 +143,7 @@ fn tgi(body: &Value) -> Option<Events> {
     Some((0..count).map(|index| (Some(index), event(index).to_string())).collect())
 }
 
-/// Triton's generate extension: inputs are scalars at the top level, and the stream has no counts and no end mark.
+/// Triton's generate extension: inputs are top-level scalars, and the stream has no counts or end mark.
 fn triton(body: &Value) -> Option<Events> {
     let flat = body.as_object()?.values().all(|value| !value.is_object() && !value.is_null());
     let count = body["max_tokens"]

@@ -37,10 +37,10 @@ impl Load for EmbeddingModel {
     const KIND: &str = "embedding model";
 
     async fn load(Origin { source, store, options }: &Origin) -> anyhow::Result<(Self, Duration)> {
-        let folder = store.fetch_embedding(source).await?;
+        let (folder, download) = store.fetch_embedding(source).await?;
         let encoder = tokio::task::spawn_blocking(move || Encoder::open(&folder)).await??;
         let queue = Semaphore::new(options.max_queue.get().min(Semaphore::MAX_PERMITS));
-        Ok((Self { encoder: Arc::new(encoder), queue }, Duration::ZERO))
+        Ok((Self { encoder: Arc::new(encoder), queue }, download))
     }
 }
 

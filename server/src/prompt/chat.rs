@@ -16,18 +16,19 @@ pub struct Chat {
 }
 
 impl Chat {
+    pub(super) fn opening(system: &str, question: &str) -> Self {
+        let messages = vec![Message::new(Role::System, system), Message::new(Role::User, question)];
+        Self { messages, ..Self::default() }
+    }
+
     /// The size of the texts that a prompt is sure to hold.
     pub(super) fn text_bytes(&self) -> usize {
+        let contents = self.messages.iter().map(|message| &message.content);
         let calls = self.messages.iter().flat_map(|message| &message.tool_calls).map(|call| &call.arguments);
         let offered = self.tools.iter().filter(|_| self.tool_choice != ToolChoice::None);
-        let descriptions = offered.filter_map(|tool| tool.description.as_ref());
-        self.messages
-            .iter()
-            .map(|message| &message.content)
-            .chain(calls)
-            .chain(descriptions)
-            .map(String::len)
-            .sum()
+        let descriptions = offered.clone().flat_map(|tool| &tool.description);
+        let schemas = offered.flat_map(|tool| &tool.parameters).map(|schema| schema.to_string().len());
+        contents.chain(calls).chain(descriptions).map(String::len).chain(schemas).sum()
     }
 }
 

@@ -1,6 +1,8 @@
 //! What can go wrong with a model's text files, and with a caller's prompt.
 
-use std::{fmt::Display, io, path::PathBuf};
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -14,13 +16,20 @@ impl LoadError {
     pub(super) fn unusable(file: impl Display, reason: impl Display) -> Self {
         Self::Unusable { file: file.to_string(), reason: reason.to_string() }
     }
+
+    pub(super) fn damaged(pack: &Path, reason: impl Display) -> Self {
+        Self::unusable(pack.display(), format!("{reason}; pack it again"))
+    }
 }
 
 /// A fault in the request, never in the server.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PromptError {
     /// Unless `exact`, counting stopped early and `tokens` is a lower bound.
-    #[error("the prompt has {}{tokens} tokens, and the limit is {limit}", if *exact { "" } else { "at least " })]
+    #[error(
+        "the prompt has {}{tokens} tokens, and the limit is {limit}",
+        if *exact { "" } else { "at least " }
+    )]
     TooLong { limit: usize, tokens: usize, exact: bool },
     #[error("{message}")]
     Invalid { part: Part, message: String },

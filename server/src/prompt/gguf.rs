@@ -215,35 +215,41 @@ impl<'a> Metadata<'a> {
                     .insert(role.into(), json!({"id": role, "ids": [token.id], "tokens": [token.text]}));
             }
         }
-        Ok(
-            json!({"type": "TemplateProcessing", "single": pieces, "pair": pieces, "special_tokens": special_tokens}),
-        )
+        Ok(json!({
+            "type": "TemplateProcessing", "single": pieces, "pair": pieces, "special_tokens": special_tokens,
+        }))
     }
 }
 
 impl Scheme {
     /// The normalizer, pre-tokenizer and decoder.
     fn stages(self, add_space_prefix: Option<bool>) -> [Value; 3] {
-        let bytes = |split| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": split});
-        let then_bytes = |first, split| json!({"type": "Sequence", "pretokenizers": [first, bytes(split)]});
-        let words = |digits: &str| {
-            let pattern = [
-                r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|",
-                digits,
-                r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-            ];
-            let split = json!({"type": "Split", "pattern": {"Regex": pattern.concat()}, "behavior": "Isolated", "invert": false});
-            then_bytes(split, false)
-        };
         let digits = json!({"type": "Digits", "individual_digits": true});
         match self {
-            Self::Gpt2 => [Value::Null, bytes(true), bytes(true)],
-            Self::SmolLm => [Value::Null, then_bytes(digits, true), bytes(true)],
-            Self::Llama3 => [Value::Null, words(r"\p{N}{1,3}"), bytes(true)],
-            Self::Qwen => [json!({"type": "NFC"}), words(r"\p{N}"), bytes(true)],
+            Self::Gpt2 => [Value::Null, byte_level(true), byte_level(true)],
+            Self::SmolLm => [Value::Null, then_byte_level(digits, true), byte_level(true)],
+            Self::Llama3 => [Value::Null, words(r"\p{N}{1,3}"), byte_level(true)],
+            Self::Qwen => [json!({"type": "NFC"}), words(r"\p{N}"), byte_level(true)],
             Self::SentencePiece => sentence_piece_stages(add_space_prefix.unwrap_or(true)),
         }
     }
+}
+
+fn byte_level(split_as_gpt2: bool) -> Value {
+    json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": split_as_gpt2})
+}
+
+fn then_byte_level(first: Value, split_as_gpt2: bool) -> Value {
+    json!({"type": "Sequence", "pretokenizers": [first, byte_level(split_as_gpt2)]})
+}
+
+/// Llama 3 and Qwen differ only in the pattern for `digits`.
+fn words(digits: &str) -> Value {
+    let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
+    let others = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+    let pattern = json!({"Regex": format!("{letters}|{digits}|{others}")});
+    let split = json!({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false});
+    then_byte_level(split, false)
 }
 
 fn sentence_piece_stages(add_space_prefix: bool) -> [Value; 3] {

@@ -2,12 +2,15 @@
 //!
 //! [`Sources`] compiles a model's text files into one prompt pack, and [`Prompter`] maps it.
 
+mod calls;
 mod chat;
 mod error;
 mod gguf;
 mod grammar;
+mod markup;
 mod pack;
 mod reply;
+mod settings;
 mod sources;
 mod template;
 #[cfg(test)]
@@ -15,34 +18,26 @@ mod tests;
 mod tokenizer;
 mod tools;
 
-use std::{ops::Deref, path::Path, sync::OnceLock};
+use std::path::Path;
+use std::sync::OnceLock;
 
+use serde_json::Value;
 use tealight_engine::{Grammar, Sampling};
 use tealight_kernels::MappedFile;
 
-pub use self::{
-    chat::{Chat, Ending, Format, Message, Role, Tool, ToolCall, ToolChoice},
-    error::{LoadError, Part, PromptError},
-    pack::PACK_VERSION,
-    reply::{Piece, ReplyParser},
-    sources::{SOURCE_FILES, Sources},
-    tokenizer::{Detokenizer, Tokenizer},
-};
-use self::{
-    grammar::Grammars,
-    pack::{Pack, Section},
-    reply::Thinking,
-    sources::Settings,
-    template::{Input, Template},
-    tools::{Calls, ToolSupport},
-};
-
-const THINK_OPEN: &str = "<think>";
-const THINK_CLOSE: &str = "</think>";
-const CALL_OPEN: &str = "<tool_call>";
-const CALL_CLOSE: &str = "</tool_call>";
-/// These give an answer its structure, whether a vocabulary has tokens for them or not.
-const TAGS: [&str; 4] = [THINK_OPEN, THINK_CLOSE, CALL_OPEN, CALL_CLOSE];
+use self::calls::Calls;
+pub use self::chat::{Chat, Ending, Format, Message, Role, Tool, ToolCall, ToolChoice};
+pub use self::error::{LoadError, Part, PromptError};
+use self::grammar::Grammars;
+use self::markup::{THINK_CLOSE, THINK_OPEN, Thinking};
+pub use self::pack::PACK_VERSION;
+use self::pack::{Pack, Section};
+pub use self::reply::{Piece, ReplyParser};
+use self::settings::Settings;
+pub use self::sources::{SOURCE_FILES, Sources};
+use self::template::{Input, Template};
+pub use self::tokenizer::{Detokenizer, Tokenizer};
+use self::tools::ToolSupport;
 
 /// One model's way with text.
 pub struct Prompter {
@@ -62,13 +57,22 @@ pub struct ChatPrompt {
 
 impl Prompter {
     /// Maps a file that holds the bytes of [`Sources::pack`].
-    pub fn open(pack: &Path) -> Result<Self, LoadError> {
-        let bytes = MappedFile::open(pack).map_err(|cause| LoadError::Read { path: pack.into(), cause })?;
-        Self::new(bytes).map_err(|why| LoadError::unusable(pack.display(), format!("{why}; pack it again")))
+    pub fn open(path: &Path) -> Result<Self, LoadError> {
+        Self::new(map(path)?).map_err(|why| LoadError::damaged(path, why))
     }
 
-    fn new(bytes: impl Deref<Target = [u8]> + Send + Sync + 'static) -> tokenizers::Result<Self> {
-        let pack = Pack::new(bytes)?;
+    /// Looks at such a file's header and no further.
+    pub fn check(path: &Path) -> Result<(), LoadError> {
+        map(path).map(drop)
+    }
+
+    /// For bytes that are in no file.
+    #[cfg(any(test, fuzzing))]
+    pub fn from_bytes(bytes: Vec<u8>) -> tokenizers::Result<Self> {
+        Self::new(Pack::new(bytes)?)
+    }
+
+    fn new(pack: Pack) -> tokenizers::Result<Self> {
         let settings: Settings = serde_json::from_slice(pack.bytes(Section::Settings))?;
         let tokenizer = Tokenizer::new(pack)?;
         // The first text compiles the pre-tokenizer's patterns. Here that overlaps the loading of weights.
@@ -112,17 +116,7 @@ impl Prompter {
         let support = || *self.tool_support.get_or_init(|| ToolSupport::probe(template));
         let calls = Calls::allowed(chat, support)?;
 
-        let (messages, kwargs) = (&chat.messages[..], Some(&chat.template_kwargs));
-        let input = Input { messages, tools: &[], kwargs, ending: chat.ending };
-        let has_history = messages.iter().any(|turn| turn.role == Role::Tool || !turn.tool_calls.is_empty());
-        let text = if calls.is_some() || has_history {
-            let (messages, tools) =
-                support().adapt(messages, if calls.is_some() { &chat.tools } else { &[] });
-            template.render(Input { messages: &messages, tools, ..input })?
-        } else {
-            template.render(input)?
-        };
-
+        let text = render(template, chat, calls.is_some(), support)?;
         let thinking = self.thinking(chat, &text);
         let spaced = self.tokenizer.adds_space() && chat.ending != Ending::Continue;
         Ok(ChatPrompt {
@@ -139,16 +133,22 @@ impl Prompter {
 
     /// The tokens that every conversation with this system prompt starts with.
     pub fn system_prefix(&self, system: &str) -> Result<Vec<u32>, PromptError> {
-        let tokens = |question| {
-            let messages = vec![Message::new(Role::System, system), Message::new(Role::User, question)];
-            self.chat(&Chat { messages, ..Chat::default() }, usize::MAX).map(|prompt| prompt.tokens)
-        };
+        let tokens =
+            |question| self.chat(&Chat::opening(system, question), usize::MAX).map(|prompt| prompt.tokens);
         // These differ in their first token, and in whether it merges with the template's last one.
         let mut prefix = tokens("the")?;
         for other in [tokens("?")?, tokens("\n")?] {
             prefix.truncate(prefix.iter().zip(&other).take_while(|(a, b)| a == b).count());
         }
         Ok(prefix)
+    }
+
+    /// Whether the template asks for the date in a conversation with this system prompt.
+    pub fn reads_clock(&self, system: &str) -> bool {
+        let mut chat = Chat::opening(system, "Hi");
+        // The variable hides the function of that name, so a template that calls it fails.
+        chat.template_kwargs.insert("strftime_now".into(), Value::Null);
+        self.chat(&chat, usize::MAX).is_err()
     }
 
     /// A model thinks if its template knows the tags, unless the prompt has already closed them.
@@ -164,4 +164,26 @@ impl Prompter {
             None => Thinking::Optional,
         }
     }
+}
+
+fn map(path: &Path) -> Result<Pack, LoadError> {
+    let bytes = MappedFile::open(path).map_err(|cause| LoadError::Read { path: path.into(), cause })?;
+    Pack::new(bytes).map_err(|why| LoadError::damaged(path, why))
+}
+
+/// Finding out what a template does with tools takes time, so `support` is called only if that matters.
+fn render(
+    template: &Template,
+    chat: &Chat,
+    offers_tools: bool,
+    support: impl FnOnce() -> ToolSupport,
+) -> Result<String, PromptError> {
+    let (messages, kwargs) = (&chat.messages[..], Some(&chat.template_kwargs));
+    let input = Input { messages, tools: &[], kwargs, ending: chat.ending };
+    let has_history = messages.iter().any(|turn| turn.role == Role::Tool || !turn.tool_calls.is_empty());
+    if !offers_tools && !has_history {
+        return template.render(input);
+    }
+    let (messages, tools) = support().adapt(messages, if offers_tools { &chat.tools } else { &[] });
+    template.render(Input { messages: &messages, tools, ..input })
 }

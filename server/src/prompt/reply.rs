@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use super::{THINK_CLOSE, THINK_OPEN, tools::Calls};
+use super::calls::Calls;
+use super::markup::{THINK_CLOSE, THINK_OPEN, Thinking};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
@@ -19,16 +20,6 @@ pub enum Piece {
         index: usize,
         text: String,
     },
-}
-
-/// Whether an answer starts with reasoning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Thinking {
-    Never,
-    /// The model decides, by writing the opening tag or not.
-    Optional,
-    /// The prompt has opened the tag.
-    Begun,
 }
 
 /// The joined pieces are the same however the text is cut. The default passes everything on as content.
@@ -130,7 +121,8 @@ impl ReplyParser {
                 (_, None) => None,
             },
         };
-        next.map(|next| self.state = next).is_some()
+        self.state = next.unwrap_or(self.state);
+        next.is_some()
     }
 
     fn open_reasoning(&mut self) -> Option<State> {

@@ -1,115 +1,12 @@
-//! How tools, calls and results reach a model, and which calls its answer may hold.
+//! How tools, calls and results reach a model, whatever its template knows of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{
-    CALL_CLOSE, CALL_OPEN, Chat, Message, Part, PromptError, Role, Tool, ToolCall, ToolChoice,
-    template::{self, Dumps, Input, Template},
-};
-
-const MAX_TOOLS: usize = 128;
-/// Ends a weak model's loop of calls with an answer that is still valid.
-const MAX_CALLS: usize = 32;
-
-/// How a model writes a call. Both forms are a JSON object with a name and then the arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum CallSyntax {
-    /// Between `<tool_call>` tags, as Qwen and SmolLM3 do. Models with no form of their own are taught it.
-    Tagged,
-    /// The object is the whole answer, as in Llama 3.
-    Bare,
-}
-
-impl CallSyntax {
-    /// The first text of a call.
-    pub fn trigger(self) -> &'static str {
-        match self {
-            Self::Tagged => CALL_OPEN,
-            Self::Bare => "{",
-        }
-    }
-
-    /// The text from the trigger to the arguments, cut where JSON's tokens end.
-    pub fn lead(self, name: &str) -> Vec<String> {
-        let (start, key) = match self {
-            Self::Tagged => (&["\n", "{"][..], "\"arguments\""),
-            Self::Bare => (&[][..], "\"parameters\""),
-        };
-        let name = Value::from(name).to_string();
-        start.iter().chain(&["\"name\"", ": ", &name, ", ", key, ": "]).map(|part| part.to_string()).collect()
-    }
-
-    /// All the text before the arguments.
-    pub fn head(self, name: &str) -> String {
-        format!("{}{}", self.trigger(), self.lead(name).concat())
-    }
-
-    /// The text after the arguments.
-    pub fn tail(self) -> String {
-        match self {
-            Self::Tagged => format!("}}\n{CALL_CLOSE}"),
-            Self::Bare => "}".into(),
-        }
-    }
-}
-
-/// The calls that one answer may hold.
-pub(super) struct Calls<'a> {
-    pub syntax: CallSyntax,
-    pub tools: Vec<&'a Tool>,
-    pub required: bool,
-    pub at_most: usize,
-}
-
-impl<'a> Calls<'a> {
-    pub fn allowed(
-        chat: &'a Chat,
-        support: impl FnOnce() -> ToolSupport,
-    ) -> Result<Option<Self>, PromptError> {
-        check_tools(&chat.tools)?;
-        let required = matches!(chat.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
-        let mut tools: Vec<&Tool> = chat.tools.iter().collect();
-        match &chat.tool_choice {
-            ToolChoice::None => return Ok(None),
-            ToolChoice::Auto if tools.is_empty() => return Ok(None),
-            ToolChoice::Required if tools.is_empty() => {
-                return Err(Part::ToolChoice.invalid("a tool call is required, but `tools` is empty"));
-            }
-            ToolChoice::Named(name) => {
-                tools.retain(|tool| tool.name == *name);
-                if tools.is_empty() {
-                    return Err(Part::ToolChoice.invalid(format!("no tool in `tools` is named {name:?}")));
-                }
-            }
-            ToolChoice::Auto | ToolChoice::Required => {}
-        }
-        let ToolSupport { syntax, lists_tools, .. } = support();
-        let named = matches!(chat.tool_choice, ToolChoice::Named(_));
-        // A model that has only our instructions to go by tends to repeat its call until it runs out of tokens.
-        let single = !chat.parallel_tool_calls.unwrap_or(lists_tools) || named || syntax == CallSyntax::Bare;
-        Ok(Some(Self { syntax, tools, required, at_most: if single { 1 } else { MAX_CALLS } }))
-    }
-
-    pub fn may_follow_text(&self) -> bool {
-        !self.required && self.syntax == CallSyntax::Tagged
-    }
-}
-
-fn check_tools(tools: &[Tool]) -> Result<(), PromptError> {
-    if tools.len() > MAX_TOOLS {
-        return Err(
-            Part::Tools.invalid(format!("there are {} tools, and the limit is {MAX_TOOLS}", tools.len()))
-        );
-    }
-    let mut names = HashSet::new();
-    match tools.iter().find(|tool| tool.name.is_empty() || !names.insert(&tool.name)) {
-        Some(tool) if tool.name.is_empty() => Err(Part::Tools.invalid("a tool has an empty name")),
-        Some(tool) => Err(Part::Tools.invalid(format!("two tools are named {:?}", tool.name))),
-        None => Ok(()),
-    }
-}
+use super::markup::{CALL_OPEN, CallSyntax};
+use super::template::{self, Dumps, Input, Template};
+use super::{Message, Role, Tool, ToolCall};
 
 /// What a template does with tools. Whatever it leaves out, we write into the messages.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::{IoContext, Result, StoreError};
 use super::manifest::{Check, MANIFEST_FILE, Manifest};
+use super::task::blocking;
 
 const LOCK: &str = "lock";
 const PARTIAL: &str = "partial";
@@ -82,7 +83,7 @@ impl Slot {
     /// Waits for any other process that is filling the slot, then yields its work or the right to do it.
     pub async fn claim(&self, version: &str, check: Check) -> Result<Claim> {
         let (slot, version) = (self.clone(), version.to_owned());
-        super::blocking(move || slot.claim_blocking(&version, check)).await
+        blocking(move || slot.claim_blocking(&version, check)).await
     }
 
     fn claim_blocking(&self, version: &str, check: Check) -> Result<Claim> {

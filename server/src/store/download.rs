@@ -5,25 +5,23 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::blocks::BlockWriter;
-use super::error::{IoContext, Result, StoreError};
+use super::error::{IoContext, Result};
 use super::hub::Repository;
-use super::manifest::Entry;
+use super::manifest::{Entry, total_size};
 use super::s3::Bucket;
+use super::task::joined;
+use super::transfer::{Backoff, Body, progress_bar};
 
-/// Tries in a row that bring no new byte, before a transfer is given up.
-pub const ATTEMPTS: u32 = 5;
-pub const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 /// One connection to S3 is slower than a function's network, so a large object is read in parts at once.
 const S3_PART_BYTES: u64 = 4 << 20;
 const S3_PARTS_AT_ONCE: usize = 8;
@@ -32,52 +30,6 @@ const FILES_AT_ONCE: usize = 4;
 pub enum Remote {
     Hub(Repository),
     S3(Bucket),
-}
-
-/// A reply to a request for a range, which the server is free to ignore.
-pub struct Body {
-    /// Where in the file the bytes start.
-    pub offset: u64,
-    pub file_size: Option<u64>,
-    pub chunks: BoxStream<'static, Result<Bytes, String>>,
-}
-
-impl Body {
-    pub fn new(
-        content_range: Option<&str>,
-        content_length: Option<u64>,
-        chunks: BoxStream<'static, Result<Bytes, String>>,
-    ) -> Self {
-        let parsed = content_range.and_then(|range| {
-            let (span, size) = range.strip_prefix("bytes ")?.split_once('/')?;
-            Some((span.split_once('-')?.0.parse().ok()?, size.parse().ok()))
-        });
-        let (offset, file_size) = parsed.unwrap_or((0, content_length));
-        Self { offset, file_size, chunks }
-    }
-}
-
-pub fn range_header(range: &Range<u64>) -> String {
-    format!("bytes={}-{}", range.start, range.end - 1)
-}
-
-/// Waits longer after each failure, and gives up after the last.
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub async fn after(&mut self, file: &str, problem: String) -> Result<()> {
-        self.failures += 1;
-        if self.failures == ATTEMPTS {
-            let problem = format!("{problem}, {ATTEMPTS} times in a row; check the network and start again");
-            return Err(StoreError::Transfer { file: file.into(), problem });
-        }
-        tracing::warn!("retrying {file}: {problem}");
-        tokio::time::sleep(FIRST_BACKOFF * (1 << (self.failures - 1))).await;
-        Ok(())
-    }
 }
 
 impl Remote {
@@ -108,7 +60,10 @@ impl Remote {
                         _ if body.offset > range.start => break Some("the reply starts too late".into()),
                         Some(Ok(chunk)) => chunk,
                         Some(Err(problem)) => break Some(problem),
-                        None => break Some(format!("the reply ended after {} of {} bytes", body.offset, entry.size)),
+                        None => {
+                            let (read, size) = (body.offset, entry.size);
+                            break Some(format!("the reply ended after {read} of {size} bytes"));
+                        }
                     };
                     let wanted = overlap(&chunk, body.offset, &range);
                     body.offset += chunk.len() as u64;
@@ -145,7 +100,7 @@ impl Remote {
                 AbortOnDropHandle::new(tokio::spawn(part.try_collect::<Vec<_>>()))
             })
             .buffered(S3_PARTS_AT_ONCE)
-            .map(|part| super::joined(part).map(|chunks| stream::iter(chunks).map(Ok)))
+            .map(|part| joined(part).map(|chunks| stream::iter(chunks).map(Ok)))
             .try_flatten()
             .boxed()
     }
@@ -157,18 +112,8 @@ fn overlap(chunk: &Bytes, offset: u64, range: &Range<u64>) -> Bytes {
     chunk.slice(index(range.start)..index(range.end))
 }
 
-/// Drawn only on a terminal.
-pub fn progress_bar(verb: &'static str, bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {eta}");
-    ProgressBar::new(bytes)
-        .with_style(style.expect("the template is valid"))
-        .with_message(verb)
-        .with_finish(ProgressFinish::AndClear)
-}
-
 pub async fn download(remote: &Arc<Remote>, entries: Vec<Entry>, folder: &Path) -> Result<()> {
-    let progress =
-        progress_bar("Downloading", entries.iter().fold(0, |sum, entry| sum.saturating_add(entry.size)));
+    let progress = progress_bar("Downloading", total_size(&entries));
     stream::iter(entries)
         .map(Ok)
         .try_for_each_concurrent(FILES_AT_ONCE, |entry| {
@@ -197,7 +142,7 @@ async fn download_file(
         }
     }
     drop(sender);
-    let sha256 = super::joined(writer.await).writing(&path)?;
+    let sha256 = joined(writer.await).writing(&path)?;
     entry.check_hash(&remote.url(&entry.path), sha256)
 }
 

@@ -1,3 +1,5 @@
+//! What can go wrong between a source and its pack.
+
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +18,8 @@ pub enum StoreError {
          a Hub id (owner/name[@revision][:file.gguf]) or s3://bucket/prefix"
     )]
     UnknownSource(String),
+    #[error("no such folder or file: {0:?}. If you mean the Hub's model of that name, write {0}@main")]
+    NotInFolder(String),
     #[error("{} is only a part of a model; name its folder", .0.display())]
     PartOfModel(PathBuf),
     #[error("{0:?} is not an S3 location; write s3://bucket/prefix")]

@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use super::blocks;
 use super::cache::{Stored, flush_to_disk, lock, require_space};
 use super::error::{IoContext, Result, StoreError};
 use super::layout::{PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
 use super::manifest::{Check, Entry, MANIFEST_FILE, Manifest};
+use super::pack::bake;
 
 /// Inside the folder, which may be a mount point and so cannot be renamed into place.
 const PARTIAL: &str = ".tealight-partial";
@@ -16,21 +18,28 @@ const PARTIAL: &str = ".tealight-partial";
 pub struct Destination {
     path: PathBuf,
     partial: PathBuf,
+    /// The folders that were made for it, innermost first. A failure takes them away again.
+    made: Vec<PathBuf>,
     _lock: File,
 }
 
 impl Destination {
     pub fn open(path: &Path) -> Result<Self> {
+        let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
         fs::create_dir_all(path).writing(path)?;
         let lock = lock(File::open(path).reading(path)?, path)?;
+        if !path.exists() {
+            // The process that held the lock had made the folder, and failed.
+            return Self::open(path);
+        }
         let mut names = fs::read_dir(path).reading(path)?.flatten().map(|entry| entry.file_name());
         if !path.join(WEIGHTS_PACK).exists() && names.any(|name| name != PARTIAL && name != "lost+found") {
             return Err(StoreError::Occupied(path.into()));
         }
-        let partial = path.join(PARTIAL);
-        fs::remove_dir_all(&partial).ok();
-        fs::create_dir(&partial).writing(&partial)?;
-        Ok(Self { path: path.into(), partial, _lock: lock })
+        let destination = Self { path: path.into(), partial: path.join(PARTIAL), made, _lock: lock };
+        fs::remove_dir_all(&destination.partial).ok();
+        fs::create_dir(&destination.partial).writing(&destination.partial)?;
+        Ok(destination)
     }
 
     /// Copies `pack` under the name `model`. System prompts, if given, replace those that it has.
@@ -45,10 +54,10 @@ impl Destination {
         });
         for entry in &entries {
             let copy = self.partial.join(&entry.path);
-            super::blocks::copy(&pack.path.join(&entry.path), &copy).writing(&copy)?;
+            blocks::copy(&pack.path.join(&entry.path), &copy).writing(&copy)?;
         }
         if !system_prompts.is_empty() {
-            super::pack::bake(model, &self.partial, system_prompts)?;
+            bake(model, &self.partial, system_prompts)?;
             entries.push(Entry::describe(&self.partial, WARM_PACK)?);
         }
         let manifest = Manifest::new(model, &pack.manifest.revision, entries)?;
@@ -78,5 +87,7 @@ impl Destination {
 impl Drop for Destination {
     fn drop(&mut self) {
         fs::remove_dir_all(&self.partial).ok();
+        // Only an empty folder can be removed, so a finished pack stays.
+        self.made.iter().try_for_each(fs::remove_dir).ok();
     }
 }

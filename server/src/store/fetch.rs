@@ -1,21 +1,22 @@
 //! Brings a remote model's files into the cache.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::DecimalBytes;
-use tealight_engine::Precision;
+use tealight_engine::{Precision, packed_size};
 
 use super::cache::{Cache, Claim, Slot, Stored, require_space};
 use super::download::{Remote, download};
 use super::error::{Result, StoreError};
 use super::hub::Repository;
-use super::layout;
-use super::manifest::{Check, Manifest};
+use super::manifest::{Check, Entry, Manifest};
 use super::pack::Plan;
-use super::preview;
 use super::s3::Bucket;
 use super::source::S3Location;
+use super::task::blocking;
+use super::{hash, layout, preview};
 
 /// Remote files never change under one manifest, so their slots need only one version.
 pub const ONLY_VERSION: &str = "model";
@@ -94,27 +95,34 @@ impl RemoteModel {
             Claim::Vacant(staging) => staging,
         };
         require_space(staging.path(), self.manifest.size())?;
-        let (remote, manifest) = (self.connect().await?, self.manifest);
-        let is_gguf = layout::lone_gguf(&manifest.paths()).is_some();
-        if let Some(precision) = to_pack.filter(|_| is_gguf) {
-            let packed_size =
-                tealight_engine::packed_size(&preview::config(&remote, &manifest).await?, precision);
-            require_space(staging.path(), manifest.size().saturating_add(packed_size))?;
-        }
-        tracing::info!(model = manifest.model, "downloading {}", DecimalBytes(manifest.size()));
-        let (weights, others) = manifest.entries().iter().cloned().partition(|e| layout::is_weights(&e.path));
-        download(&remote, others, staging.path()).await?;
-        let mut plan = None;
-        if let Some(precision) = to_pack.filter(|_| !is_gguf) {
-            let (model, folder, paths) =
-                (manifest.model.clone(), staging.path().to_owned(), manifest.paths());
-            let plan =
-                plan.insert(super::blocking(move || Plan::new(&model, &folder, &paths, precision)).await?);
-            require_space(staging.path(), manifest.size().saturating_add(plan.packed_size()))?;
-        }
-        download(&remote, weights, staging.path()).await?;
-        let stored = super::blocking(move || staging.publish(manifest)).await?;
+        let plan = self.download(staging.path(), to_pack).await?;
+        let stored = blocking(move || staging.publish(self.manifest)).await?;
         Ok(Fetched { stored, download_time: started.elapsed(), plan })
+    }
+
+    /// The weights come last, once the other files have shown that they can be packed.
+    async fn download(&self, folder: &Path, to_pack: Option<Precision>) -> Result<Option<Plan>> {
+        let (remote, manifest) = (self.connect().await?, &self.manifest);
+        let require_room_for = |pack: u64| require_space(folder, manifest.size().saturating_add(pack));
+        tracing::info!(model = manifest.model, "downloading {}", DecimalBytes(manifest.size()));
+        let is_weights = |entry: &Entry| layout::is_weights(&entry.path) || layout::is_gguf(&entry.path);
+        let (weights, others) = manifest.entries().iter().cloned().partition(is_weights);
+        download(&remote, others, folder).await?;
+        let plan = match to_pack {
+            None => None,
+            Some(precision) if layout::lone_gguf(&manifest.paths()).is_some() => {
+                require_room_for(packed_size(&preview::config(&remote, manifest).await?, precision))?;
+                None
+            }
+            Some(precision) => {
+                let (model, folder, paths) = (manifest.model.clone(), folder.to_owned(), manifest.paths());
+                let plan = blocking(move || Plan::new(&model, &folder, &paths, precision)).await?;
+                require_room_for(plan.packed_size())?;
+                Some(plan)
+            }
+        };
+        download(&remote, weights, folder).await?;
+        Ok(plan)
     }
 
     pub async fn connect(&self) -> Result<Arc<Remote>> {
@@ -126,9 +134,9 @@ impl RemoteModel {
 }
 
 fn pin_slot(cache: &Cache, source: &str) -> Slot {
-    cache.slot(source, "pin", &super::short_hash([source]))
+    cache.slot(source, "pin", &hash::short([source]))
 }
 
 async fn remember(pin: Slot, manifest: Manifest) -> Result<Manifest> {
-    super::blocking(move || pin.remember(&manifest).map(|()| manifest)).await
+    blocking(move || pin.remember(&manifest).map(|()| manifest)).await
 }

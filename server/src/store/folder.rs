@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::error::{IoContext, Mismatch, Result, StoreError};
+use super::hash;
 use super::layout::{self, CONFIG, SUBFOLDERS, WEIGHTS_PACK};
 use super::manifest::{Check, MANIFEST_FILE, Manifest};
 use crate::prompt::SOURCE_FILES;
@@ -97,7 +98,7 @@ impl Folder {
         }
     }
 
-    /// Changes whenever a file does, and reads none. Unlike the modification time, a copy cannot preserve ctime.
+    /// Changes whenever a file does, and reads none. A copy can keep a modification time, but not a ctime.
     pub fn fingerprint(&self) -> Result<String> {
         let mut stamps: Vec<_> = self.manifest.iter().map(Manifest::content_id).collect();
         for path in self.paths()? {
@@ -106,7 +107,7 @@ impl Folder {
             let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()];
             stamps.push(format!("{path} {} {times:?}", stat.len()));
         }
-        Ok(super::short_hash(stamps))
+        Ok(hash::short(stamps))
     }
 }
 

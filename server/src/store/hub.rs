@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::download::{Backoff, Body, range_header};
 use super::error::{Result, StoreError, with_causes};
 use super::layout::{self, SUBFOLDERS};
 use super::manifest::{Entry, Manifest};
+use super::transfer::{Backoff, Body, range_header};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_STALL_SECONDS: u64 = 20;
@@ -86,12 +86,10 @@ impl Repository {
         query.pop();
         let tree: Vec<TreeEntry> = self.api(&query).await?;
         let choices = layout::gguf_choices(&Vec::from_iter(tree.iter().map(|entry| entry.path.clone())));
+        let choices = if choices.is_empty() { "none" } else { &choices };
         tree.into_iter().find(|entry| entry.path == path).ok_or_else(|| StoreError::Missing {
             file: self.url(path),
-            remedy: format!(
-                "the GGUF files there are: {}",
-                if choices.is_empty() { "none" } else { &choices }
-            ),
+            remedy: format!("the GGUF files there are: {choices}"),
         })
     }
 
@@ -128,7 +126,7 @@ impl Repository {
         Ok(Body::new(
             content_range,
             response.content_length(),
-            response.bytes_stream().map_err(describe).boxed(),
+            response.bytes_stream().map_err(problem_of).boxed(),
         ))
     }
 
@@ -156,7 +154,7 @@ impl Repository {
         loop {
             match self.get(url.clone(), None, file).await?.bytes().await {
                 Ok(bytes) => return Ok(bytes),
-                Err(error) => backoff.after(file, describe(error)).await?,
+                Err(error) => backoff.after(file, problem_of(error)).await?,
             }
         }
     }
@@ -175,17 +173,16 @@ impl Repository {
                 Ok(response) if response.status().is_success() => return Ok(response),
                 Ok(response) if is_transient(response.status()) => format!("answered {}", response.status()),
                 Ok(response) => return Err(refusal(response.status(), file.into())),
-                Err(error) => format!("did not answer: {}", describe(error)),
+                Err(error) => format!("did not answer: {}", problem_of(error)),
             };
-            backoff
-                .after(file, format!("{} {problem}", self.endpoint.host_str().unwrap_or_default()))
-                .await?;
+            let host = self.endpoint.host_str().unwrap_or_default();
+            backoff.after(file, format!("{host} {problem}")).await?;
         }
     }
 }
 
 /// A redirect's URL is long and signed, so it stays out of messages.
-fn describe(error: reqwest::Error) -> String {
+fn problem_of(error: reqwest::Error) -> String {
     with_causes(error.without_url())
 }
 

@@ -1,13 +1,13 @@
 //! Which files make up a model, in the Hugging Face layout and in a pack.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::Path;
 
 use serde::Deserialize;
 
 use super::error::{IoContext, Result, StoreError};
 use super::manifest::Manifest;
+use crate::text;
 
 pub const WEIGHTS_PACK: &str = "weights.pack";
 pub const PROMPT_PACK: &str = "prompt.pack";
@@ -42,8 +42,9 @@ pub fn lone_gguf(paths: &[String]) -> Option<&str> {
 
 /// Lists the GGUF files among `paths`, for a user who must name one.
 pub fn gguf_choices(paths: &[String]) -> String {
-    Vec::from_iter(BTreeSet::from_iter(paths.iter().map(String::as_str).filter(|path| is_gguf(path))))
-        .join(", ")
+    let mut files: Vec<_> = paths.iter().map(String::as_str).filter(|path| is_gguf(path)).collect();
+    files.sort_unstable();
+    files.join(", ")
 }
 
 /// The files of a repository or folder that serving needs.
@@ -56,7 +57,8 @@ pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
     }
     if paths.iter().any(|path| path == ADAPTER_CONFIG) {
         let problem = format!(
-            "its {ADAPTER_CONFIG} describes an adapter, which is not applied; save the merged model without it"
+            "its {ADAPTER_CONFIG} describes an adapter, which is not applied; \
+             save the merged model without it"
         );
         return Err(StoreError::unusable(model, problem));
     }
@@ -71,6 +73,11 @@ pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
     paths.sort();
     require_essentials(model, &paths)?;
     Ok(paths)
+}
+
+/// A GGUF file, or the essentials of the Hugging Face layout.
+pub fn require_model(model: &str, paths: &[String]) -> Result<()> {
+    if lone_gguf(paths).is_some() { Ok(()) } else { require_essentials(model, paths) }
 }
 
 pub fn require_essentials(model: &str, paths: &[String]) -> Result<()> {
@@ -110,8 +117,7 @@ fn indexed_shards(model: &str, index: &Path) -> Result<BTreeSet<String>> {
     struct Index {
         weight_map: BTreeMap<String, String>,
     }
-    let text = fs::read_to_string(index).reading(index)?;
-    let index: Index = serde_json::from_str(super::without_bom(&text))
+    let index: Index = serde_json::from_str(&text::read(index).reading(index)?)
         .map_err(|error| StoreError::unusable(model, format!("{SHARD_INDEX}: {error}")))?;
     Ok(index.weight_map.into_values().collect())
 }
@@ -126,8 +132,9 @@ mod tests {
 
     #[test]
     fn only_what_serving_needs_is_selected() {
-        let repository = "README.md config.json consolidated.safetensors model-1.safetensors model-2.safetensors \
-                          onnx/model.safetensors pytorch_model.bin tokenizer.json vocab.json";
+        let repository = "README.md config.json consolidated.safetensors model-1.safetensors \
+                          model-2.safetensors onnx/model.safetensors pytorch_model.bin \
+                          tokenizer.json vocab.json";
         let needed = "config.json model-1.safetensors model-2.safetensors tokenizer.json";
         assert_eq!(selected(repository).unwrap(), needed);
         let renamed = "config.json mine.safetensors tokenizer.json";

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::error::{IoContext, Mismatch, Result, StoreError};
+use super::hash;
+use crate::text;
 
 pub const MANIFEST_FILE: &str = "manifest.json";
 /// Room for thousands of files, and small enough to refuse weights given as a manifest at once.
@@ -40,13 +41,13 @@ pub enum Check {
 }
 
 impl Manifest {
-    pub(super) fn parse(bytes: &[u8], origin: impl ToString) -> Result<Self> {
+    pub fn parse(bytes: &[u8], origin: impl ToString) -> Result<Self> {
         let invalid = |problem| StoreError::Manifest { origin: origin.to_string(), problem };
         if bytes.len() as u64 > MAX_MANIFEST_BYTES {
             return Err(invalid(format!("it is larger than {MAX_MANIFEST_BYTES} bytes")));
         }
-        let text = str::from_utf8(bytes).map_err(|_| invalid("it is not UTF-8 text".into()))?;
-        serde_json::from_str(super::without_bom(text)).map_err(|error| invalid(error.to_string()))
+        let json = text::decode(bytes).map_err(|error| invalid(error.to_string()))?;
+        serde_json::from_str(&json).map_err(|error| invalid(error.to_string()))
     }
 
     pub(super) fn read(path: &Path) -> Result<Self> {
@@ -90,14 +91,13 @@ impl Manifest {
     }
 
     pub fn size(&self) -> u64 {
-        self.entries().iter().fold(0, |sum, entry| sum.saturating_add(entry.size))
+        total_size(self.entries())
     }
 
     /// The same for any two manifests of the same files, however they are ordered or spelled.
     pub(super) fn content_id(&self) -> String {
-        super::short_hash(
-            self.entries().iter().map(|entry| format!("{} {} {}", entry.path, entry.size, entry.sha256)),
-        )
+        let line = |Entry { path, size, sha256 }: &Entry| format!("{path} {size} {sha256}");
+        hash::short(self.entries().iter().map(line))
     }
 
     pub(super) fn check(&self, folder: &Path, check: Check) -> Result<()> {
@@ -133,6 +133,10 @@ impl TryFrom<Vec<Entry>> for Files {
     }
 }
 
+pub fn total_size(entries: &[Entry]) -> u64 {
+    entries.iter().map(|entry| entry.size).fold(0, u64::saturating_add)
+}
+
 fn stays_inside(path: &str) -> bool {
     !path.contains(|c: char| c == '\\' || c.is_control())
         && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
@@ -141,18 +145,8 @@ fn stays_inside(path: &str) -> bool {
 impl Entry {
     pub(super) fn describe(folder: &Path, path: &str) -> Result<Self> {
         let file = folder.join(path);
-        let mut reader = BufReader::with_capacity(1 << 20, File::open(&file).reading(&file)?);
-        let (mut hasher, mut size) = (Sha256::new(), 0);
-        loop {
-            let bytes = reader.fill_buf().reading(&file)?;
-            let read = bytes.len();
-            if read == 0 {
-                return Ok(Self { path: path.into(), size, sha256: hex::encode(hasher.finalize()) });
-            }
-            hasher.update(bytes);
-            size += read as u64;
-            reader.consume(read);
-        }
+        let (size, sha256) = hash::of_file(&file).reading(&file)?;
+        Ok(Self { path: path.into(), size, sha256 })
     }
 
     fn check_file(&self, folder: &Path, check: Check) -> Result<()> {

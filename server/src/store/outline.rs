@@ -4,7 +4,8 @@ use tealight_engine::{ModelConfig, Precision};
 
 use super::error::Result;
 use super::layout::{self, CONFIG};
-use super::{Located, Source, Store, pack, preview};
+use super::locate::Located;
+use super::{Source, Store, pack, preview};
 
 pub struct Outline {
     pub name: String,
@@ -18,11 +19,7 @@ impl Store {
     pub async fn outline(&self, source: &Source) -> Result<Outline> {
         let located = self.locate(source).await?;
         let name = located.name()?;
-        let manifest = match &located {
-            Located::Folder(folder) => folder.manifest.as_ref(),
-            Located::Remote(remote) => Some(&remote.manifest),
-        };
-        if manifest.is_some_and(layout::is_pack) {
+        if located.manifest().is_some_and(layout::is_pack) {
             let model = pack::open_model(&self.pack(source, None).await?.stored.path)?;
             return Ok(Outline { name, config: model.config().clone(), packed_at: Some(model.precision()) });
         }

@@ -1,5 +1,6 @@
 //! Turns a model's files into the ones that a server maps.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -11,6 +12,7 @@ use super::cache::require_space;
 use super::error::{IoContext, Result, StoreError};
 use super::layout::{self, CONFIG, PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
 use crate::prompt::{self, Prompter};
+use crate::{python_json, text};
 
 /// Tells apart packs of the same files, so that builds with different formats can share a cache.
 pub fn kind(precision: Precision) -> String {
@@ -86,12 +88,13 @@ fn is_lfs_pointer(file: &Path) -> bool {
 
 pub fn read_config(model: &str, folder: &Path) -> Result<ModelConfig> {
     let path = folder.join(CONFIG);
-    parse_config(model, &fs::read_to_string(&path).reading(&path)?)
+    parse_config(model, &fs::read(&path).reading(&path)?)
 }
 
-pub fn parse_config(model: &str, text: &str) -> Result<ModelConfig> {
-    let config = ModelConfig::from_json(super::without_bom(text));
-    config.map_err(|error| StoreError::unusable(model, format!("{CONFIG}: {error}")))
+pub fn parse_config(model: &str, bytes: &[u8]) -> Result<ModelConfig> {
+    let unusable = |error: &dyn Display| StoreError::unusable(model, format!("{CONFIG}: {error}"));
+    let json = text::decode(bytes).map_err(|error| unusable(&error))?;
+    ModelConfig::from_json(&python_json::standardize(&json)).map_err(|error| unusable(&error))
 }
 
 pub fn open_gguf(model: &str, path: &Path) -> Result<(GgufHeader, Gguf)> {
@@ -105,17 +108,20 @@ pub fn open_model(pack: &Path) -> Result<Model> {
     Model::open(&pack.join(WEIGHTS_PACK)).map_err(|error| StoreError::unusable(pack.display(), error))
 }
 
+pub fn check_headers(pack: &Path) -> Result<()> {
+    open_model(pack)?;
+    Prompter::check(&pack.join(PROMPT_PACK)).map_err(|error| StoreError::unusable(pack.display(), error))
+}
+
 /// A pack cannot be converted, and serving another precision than the one asked for would mislead.
 pub fn require_precision(pack: &Path, wanted: Precision) -> Result<()> {
-    match open_model(pack)?.precision() {
-        packed if packed == wanted => Ok(()),
-        packed => Err(StoreError::unusable(
-            pack.display(),
-            format!(
-                "it is packed at {packed}, not {wanted}; leave out --precision, or pack the original again"
-            ),
-        )),
+    let packed = open_model(pack)?.precision();
+    if packed == wanted {
+        return Ok(());
     }
+    let problem =
+        format!("it is packed at {packed}, not {wanted}; leave out --precision, or pack the original again");
+    Err(StoreError::unusable(pack.display(), problem))
 }
 
 /// Adds the KV state of each system prompt to the pack in `pack`.
@@ -128,6 +134,12 @@ pub fn bake(model: &str, pack: &Path, system_prompts: &[String]) -> Result<()> {
         })
     };
     let prefixes = (1..).zip(system_prompts).map(tokenize).collect::<Result<Vec<_>>>()?;
+    if system_prompts.iter().any(|text| prompter.reads_clock(text)) {
+        tracing::warn!(
+            "the chat template prints the date, so --warm helps only until that changes; \
+             pack each day, or put a fixed date in place of strftime_now in the template"
+        );
+    }
     let (weights, threads) = (open_model(pack)?, tealight_engine::EngineOptions::default().threads);
     write_file(model, &pack.join(WARM_PACK), |file| {
         tealight_engine::bake_prefixes(weights, &prefixes, threads, file)

@@ -9,6 +9,7 @@ use super::error::{Result, StoreError};
 use super::layout::{self, CONFIG};
 use super::manifest::{Entry, Manifest};
 use super::pack::parse_config;
+use super::task::blocking;
 use crate::prompt::Sources;
 
 /// A GGUF header does not give its length. It is mostly the vocabulary: 2 MB for SmolLM2 and 8 for Llama 3.
@@ -22,7 +23,7 @@ pub async fn config(remote: &Arc<Remote>, manifest: &Manifest) -> Result<ModelCo
         entries => {
             let entry = entries.iter().find(|entry| entry.path == CONFIG && entry.size <= MAX_CONFIG_BYTES);
             let entry = entry.ok_or_else(|| StoreError::unusable(model, format!("it has no {CONFIG}")))?;
-            parse_config(model, &String::from_utf8_lossy(&remote.bytes(entry, 0..entry.size).await?))
+            parse_config(model, &remote.bytes(entry, 0..entry.size).await?)
         }
     }
 }
@@ -32,7 +33,7 @@ async fn gguf_outline(remote: &Arc<Remote>, model: &str, entry: &Entry) -> Resul
     let (mut start, mut header) = (Vec::new(), Err(GgufError::Foreign));
     for end in HEADER_ENDS {
         start.extend(remote.bytes(entry, start.len() as u64..end.min(entry.size)).await?);
-        (header, start) = super::blocking(move || (GgufHeader::parse(&start), start)).await;
+        (header, start) = blocking(move || (GgufHeader::parse(&start), start)).await;
         if !matches!(header, Err(GgufError::Unreadable(_))) || end >= entry.size {
             break;
         }
@@ -41,6 +42,6 @@ async fn gguf_outline(remote: &Arc<Remote>, model: &str, entry: &Entry) -> Resul
         |error: &dyn std::fmt::Display| StoreError::unusable(model, format!("{}: {error}", entry.path));
     let header = header.map_err(|error| unusable(&error))?;
     let config = header.outline().map_err(|error| unusable(&error))?;
-    let sources = super::blocking(move || Sources::from_gguf(&header.metadata).map(drop)).await;
+    let sources = blocking(move || Sources::from_gguf(&header.metadata).map(drop)).await;
     sources.map(|()| config).map_err(|error| unusable(&error))
 }

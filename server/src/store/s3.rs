@@ -17,10 +17,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::OnceCell;
 
-use super::download::{ATTEMPTS, Backoff, Body, FIRST_BACKOFF, progress_bar, range_header};
 use super::error::{IoContext, Result, StoreError, with_causes};
 use super::manifest::{Entry, MANIFEST_FILE, MAX_MANIFEST_BYTES, Manifest};
 use super::source::S3Location;
+use super::task::blocking;
+use super::transfer::{ATTEMPTS, Backoff, Body, FIRST_BACKOFF, progress_bar, range_header};
 
 const STALL_LIMIT: Duration = Duration::from_secs(10);
 const UPLOAD_PART_BYTES: u64 = 16 << 20;
@@ -116,8 +117,24 @@ impl Bucket {
     async fn put_in_parts(&self, entry: &Entry, file: &Path, progress: &ProgressBar) -> Result<()> {
         let (bucket, key) = (&self.location.bucket, &self.location.key(&entry.path));
         let created = self.client.create_multipart_upload().bucket(bucket).key(key).send().await;
-        let id =
-            &created.map_err(|error| self.explain_upload(error, &entry.path))?.upload_id.unwrap_or_default();
+        let created = created.map_err(|error| self.explain_upload(error, &entry.path))?;
+        let id = created.upload_id().unwrap_or_default();
+        let outcome = self.complete_upload(id, entry, file, progress).await;
+        if outcome.is_err() {
+            // S3 bills for the parts of an unfinished upload.
+            self.client.abort_multipart_upload().bucket(bucket).key(key).upload_id(id).send().await.ok();
+        }
+        outcome
+    }
+
+    async fn complete_upload(
+        &self,
+        id: &str,
+        entry: &Entry,
+        file: &Path,
+        progress: &ProgressBar,
+    ) -> Result<()> {
+        let (bucket, key) = (&self.location.bucket, &self.location.key(&entry.path));
         let put_part = |(number, start): (i32, u64)| async move {
             let range = start..entry.size.min(start + UPLOAD_PART_BYTES);
             let bytes = read_part(file.into(), range.clone()).await?;
@@ -127,24 +144,12 @@ impl Bucket {
             progress.inc(range.end - range.start);
             Ok::<_, StoreError>(CompletedPart::builder().part_number(number).set_e_tag(e_tag).build())
         };
-        let outcome = async {
-            let starts = (1..).zip((0..entry.size).step_by(UPLOAD_PART_BYTES as usize));
-            let parts =
-                stream::iter(starts).map(put_part).buffered(UPLOAD_PARTS_AT_ONCE).try_collect().await?;
-            let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
-            let request = self.client.complete_multipart_upload().bucket(bucket).key(key).upload_id(id);
-            request
-                .multipart_upload(parts)
-                .send()
-                .await
-                .map_err(|error| self.explain_upload(error, &entry.path))
-        };
-        if let Err(error) = outcome.await {
-            // S3 bills for the parts of an unfinished upload.
-            self.client.abort_multipart_upload().bucket(bucket).key(key).upload_id(id).send().await.ok();
-            return Err(error);
-        }
-        Ok(())
+        let starts = (1..).zip((0..entry.size).step_by(UPLOAD_PART_BYTES as usize));
+        let parts = stream::iter(starts).map(put_part).buffered(UPLOAD_PARTS_AT_ONCE).try_collect().await?;
+        let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
+        let request = self.client.complete_multipart_upload().bucket(bucket).key(key).upload_id(id);
+        let completed = request.multipart_upload(parts).send().await;
+        completed.map(drop).map_err(|error| self.explain_upload(error, &entry.path))
     }
 
     fn explain_upload(&self, error: SdkError<impl S3Error>, path: &str) -> StoreError {
@@ -155,34 +160,24 @@ impl Bucket {
         let file = self.url(path);
         let status = error.raw_response().map(|response| response.status().as_u16());
         let code = error.code().unwrap_or_default().to_owned();
-        let denied = |remedy| StoreError::Denied { file: file.clone(), remedy };
+        let missing = |remedy: &str| StoreError::Missing { file: file.clone(), remedy: remedy.into() };
+        let denied = |remedy: &str| StoreError::Denied { file: file.clone(), remedy: remedy.into() };
+        let failed = |problem: &str| StoreError::Transfer { file: file.clone(), problem: problem.into() };
         match (code.as_str(), status) {
-            ("NoSuchBucket", _) => {
-                StoreError::Missing { file, remedy: "the bucket does not exist; check its name".into() }
-            }
-            (_, Some(404)) => StoreError::Missing {
-                file,
-                remedy: "check the prefix, or upload the model with `tealight push`".into(),
-            },
+            ("NoSuchBucket", _) => missing("the bucket does not exist; check its name"),
+            (_, Some(404)) => missing("check the prefix, or upload the model with `tealight push`"),
             ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => {
-                denied(format!("S3 rejected the credentials ({code}); check or renew them"))
+                denied(&format!("S3 rejected the credentials ({code}); check or renew them"))
             }
-            (_, Some(401 | 403)) => denied(format!(
+            (_, Some(401 | 403)) => denied(&format!(
                 "grant {action} on it to this role or user, and check the prefix: \
                  without s3:ListBucket, S3 says the same of a missing object"
             )),
-            ("PermanentRedirect" | "AuthorizationHeaderMalformed", _) => StoreError::Transfer {
-                file,
-                problem: "the bucket is in another region; set AWS_REGION to the bucket's".into(),
-            },
-            ("InvalidRange", _) => StoreError::Transfer {
-                file,
-                problem: "the object is empty or cut short; upload it again".into(),
-            },
-            _ => StoreError::Transfer {
-                file,
-                problem: format!("{}; check the AWS credentials, region and endpoint", with_causes(error)),
-            },
+            ("PermanentRedirect" | "AuthorizationHeaderMalformed", _) => {
+                failed("the bucket is in another region; set AWS_REGION to the bucket's")
+            }
+            ("InvalidRange", _) => failed("the object is empty or cut short; upload it again"),
+            _ => failed(&format!("{}; check the AWS credentials, region and endpoint", with_causes(error))),
         }
     }
 }
@@ -191,7 +186,7 @@ trait S3Error: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static 
 impl<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static> S3Error for E {}
 
 async fn read_part(file: PathBuf, range: Range<u64>) -> Result<Vec<u8>> {
-    super::blocking(move || {
+    blocking(move || {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         std::fs::File::open(&file)
             .and_then(|file| file.read_exact_at(&mut bytes, range.start))

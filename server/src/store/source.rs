@@ -46,7 +46,12 @@ impl FromStr for Source {
         } else if path.exists() {
             from_file(path)
         } else {
-            from_hub_id(text).ok_or_else(|| StoreError::UnknownSource(text.into()))
+            let source = from_hub_id(text).ok_or_else(|| StoreError::UnknownSource(text.into()))?;
+            // `models/typo` has the form of a Hub id too.
+            if !text.contains(['@', ':']) && path.parent().is_some_and(Path::is_dir) {
+                return Err(StoreError::NotInFolder(text.into()));
+            }
+            Ok(source)
         }
     }
 }
@@ -165,6 +170,8 @@ mod tests {
         ] {
             assert!(matches!(text.parse::<Source>(), Err(StoreError::UnknownSource(_))), "{text}");
         }
+        assert!(matches!("src/typo".parse::<Source>(), Err(StoreError::NotInFolder(_))));
+        assert_eq!(shown("src/typo@main"), "src/typo@main");
         assert!(matches!("s3:///prefix".parse::<Source>(), Err(StoreError::NotS3(_))));
     }
 }

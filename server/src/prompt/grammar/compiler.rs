@@ -1,27 +1,21 @@
 //! Runs llguidance on a grammar's text, within limits, and remembers the result.
 
-use std::{
-    num::NonZero,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc},
-    thread,
-    time::{Duration, Instant},
-};
+use std::num::NonZero;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::thread;
+use std::time::Instant;
 
-use llguidance::{
-    Matcher, ParserFactory,
-    api::{ParserLimits, TopLevelGrammar},
-    toktrie::TokEnv,
-};
+use llguidance::api::{ParserLimits, TopLevelGrammar};
+use llguidance::toktrie::TokEnv;
+use llguidance::{Matcher, ParserFactory};
 use lru::LruCache;
 use tealight_engine::Grammar;
 
-use super::{complaint::explain, schema::MAX_PROPERTIES, vocabulary::GrammarVocabulary};
+use super::complaint::explain;
+use super::limits::{self, MAX_PROPERTIES, MAX_TIME};
+use super::vocabulary::GrammarVocabulary;
 use crate::prompt::Tokenizer;
 
-/// Of all the schemas, choices and patterns in one request.
-const MAX_BYTES: usize = 256 * 1024;
-/// Tests of large grammars must not depend on how busy the machine is.
-const MAX_TIME: Duration = Duration::from_secs(if cfg!(test) { 300 } else { 5 });
 /// llguidance recurses once for each link in a chain of references. Untouched stack costs no memory.
 const STACK_BYTES: usize = 256 << 20;
 const CACHED_GRAMMARS: NonZero<usize> = NonZero::new(32).unwrap();
@@ -55,9 +49,7 @@ impl Compiler {
     }
 
     pub fn compile(self: &Arc<Self>, lark: String, deadline: Instant) -> Result<Matcher, String> {
-        if lark.len() > MAX_BYTES {
-            return Err(format!("it takes {} bytes, and the limit is {MAX_BYTES}", lark.len()));
-        }
+        limits::check_size(lark.len())?;
         let compiled = self.cached(&lark).unwrap_or_else(|| self.compile_aside(lark, deadline))?;
         Ok(lock(&compiled).deep_clone())
     }

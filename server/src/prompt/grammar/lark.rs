@@ -2,12 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::schema;
-use crate::prompt::{
-    Format, THINK_CLOSE, THINK_OPEN,
-    reply::Thinking,
-    tools::{CallSyntax, Calls},
-};
+use super::{limits, schema};
+use crate::prompt::Format;
+use crate::prompt::calls::Calls;
+use crate::prompt::markup::{CallSyntax, THINK_CLOSE, THINK_OPEN, Thinking};
 
 /// The rule body for an answer's content. Free text has none.
 pub(super) fn content(format: &Format) -> Result<Option<String>, String> {
@@ -17,7 +15,9 @@ pub(super) fn content(format: &Format) -> Result<Option<String>, String> {
         Format::JsonSchema(schema) => format!("%json {}", schema::prepare(schema)?),
         Format::Choice(choices) if choices.is_empty() => return Err("there are no choices".into()),
         Format::Choice(choices) => {
-            regex(&Vec::from_iter(choices.iter().map(|choice| regex::escape(choice))).join("|"))
+            limits::check_size(choices.iter().map(|choice| choice.len() + "|".len()).sum())?;
+            let escaped: Vec<_> = choices.iter().map(|choice| regex::escape(choice)).collect();
+            regex(&escaped.join("|"))
         }
         Format::Regex(pattern) => regex(pattern),
     }))

@@ -3,15 +3,20 @@
 mod compiler;
 mod complaint;
 mod lark;
+mod limits;
 mod schema;
 mod vocabulary;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use llguidance::Matcher;
 
-use self::{compiler::Compiler, lark::Answer};
-use super::{Format, Part, PromptError, Tokenizer, Tool, reply::Thinking, tools::Calls};
+use self::compiler::Compiler;
+use self::lark::Answer;
+use super::calls::Calls;
+use super::markup::Thinking;
+use super::{Format, Part, PromptError, Tokenizer, Tool};
 
 /// Llama 3 may write this special token before a call.
 const CALL_TOKEN: &str = "<|python_tag|>";

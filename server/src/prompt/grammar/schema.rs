@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::limits::{self, MAX_PROPERTIES};
+
 /// The formats that JSON Schema defines. Any other is an annotation, which no validator checks.
 #[rustfmt::skip]
 const DEFINED_FORMATS: [&str; 19] = [
@@ -9,15 +11,6 @@ const DEFINED_FORMATS: [&str; 19] = [
     "iri-reference", "json-pointer", "regex", "relative-json-pointer", "time", "uri", "uri-reference",
     "uri-template", "uuid",
 ];
-/// The compiler's work grows with these, and its own fuel does not cover them.
-const LIMITS: [(&str, f64); 5] = [
-    ("minItems", 1e4),
-    ("maxItems", 1e4),
-    ("minProperties", 1e4),
-    ("maxProperties", 1e4),
-    ("multipleOf", 1e5),
-];
-pub(super) const MAX_PROPERTIES: usize = 2_000;
 /// The largest integer that every JSON reader keeps exact.
 const MAX_BOUND: i64 = (1 << 53) - 1;
 
@@ -25,11 +18,32 @@ type Object = Map<String, Value>;
 
 /// A schema that accepts a subset of what `schema` does: the part that a model should write.
 pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
-    let mut schema = match schema {
-        Value::Bool(true) => json!({}),
-        Value::Object(_) => schema.clone(),
-        _ => return Err("a schema must be an object".into()),
-    };
+    narrow(if *schema == true { Object::new() } else { copy(schema)? })
+}
+
+/// A tool's arguments are always an object, and an empty one if the tool declares none.
+pub(super) fn prepare_arguments(parameters: Option<&Value>) -> Result<Value, String> {
+    let mut node = parameters.map(copy).transpose()?.unwrap_or_default();
+    let requires_none = node.get("required").is_none_or(|required| *required == json!([]));
+    if node.is_empty() || node.get("properties") == Some(&json!({})) && requires_none {
+        node.entry("additionalProperties").or_insert(false.into());
+    }
+    // A reference with a sibling cannot be recursive, so the type goes only where there is none.
+    if !node.contains_key("$ref") && *node.entry("type").or_insert("object".into()) != "object" {
+        return Err("`type` must be \"object\"".into());
+    }
+    narrow(node)
+}
+
+/// Copying costs many times more than measuring, so a schema that is too large is refused first.
+fn copy(schema: &Value) -> Result<Object, String> {
+    let root = schema.as_object().ok_or("a schema must be an object")?;
+    limits::check_size(schema.to_string().len())?;
+    Ok(root.clone())
+}
+
+fn narrow(root: Object) -> Result<Value, String> {
+    let mut schema = Value::Object(root);
     let (mut combines, mut properties) = (false, 0);
     visit(&mut schema, &mut |node| {
         combines |= combines_schemas(node);
@@ -40,7 +54,7 @@ pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
         if properties > MAX_PROPERTIES {
             return Err(format!("it has more `properties` than the limit of {MAX_PROPERTIES}"));
         }
-        check_limits(node)
+        limits::check_numbers(node)
     })?;
     if !combines {
         visit(&mut schema, &mut |node| {
@@ -54,21 +68,6 @@ pub(super) fn prepare(schema: &Value) -> Result<Value, String> {
     Ok(schema)
 }
 
-/// A tool's arguments are always an object, and an empty one if the tool declares none.
-pub(super) fn prepare_arguments(parameters: Option<&Value>) -> Result<Value, String> {
-    let mut schema = parameters.cloned().unwrap_or(json!({}));
-    let node = schema.as_object_mut().ok_or("a schema must be an object")?;
-    let requires_none = node.get("required").is_none_or(|required| *required == json!([]));
-    if node.is_empty() || node.get("properties") == Some(&json!({})) && requires_none {
-        node.entry("additionalProperties").or_insert(false.into());
-    }
-    // A reference with a sibling cannot be recursive, so the type goes only where there is none.
-    if !node.contains_key("$ref") && *node.entry("type").or_insert("object".into()) != "object" {
-        return Err("`type` must be \"object\"".into());
-    }
-    prepare(&schema)
-}
-
 /// Pydantic and Zod write these, and the compiler would refuse them.
 fn constrains_nothing(keyword: &str, value: &Value) -> bool {
     match keyword {
@@ -78,19 +77,6 @@ fn constrains_nothing(keyword: &str, value: &Value) -> bool {
         "deprecated" | "contentSchema" => true,
         _ => false,
     }
-}
-
-fn check_limits(node: &Object) -> Result<(), String> {
-    for (keyword, limit) in LIMITS {
-        let Some(number) = node.get(keyword).and_then(Value::as_f64) else { continue };
-        // A fraction costs as much as its digits would without the point.
-        if number.to_string().replace('.', "").parse().is_ok_and(|digits: f64| digits > limit) {
-            return Err(format!(
-                "`{keyword}` is {number}, which is past the limit of {limit} or has too many digits"
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// Typed languages give the range of a 64-bit number, which the compiler cannot spell.
@@ -108,7 +94,8 @@ fn narrow_bounds(node: &mut Object) {
     }
 }
 
-/// Says in the compiler's keywords what Zod writes for an optional value, and Pydantic for a map with fixed keys.
+/// Says in the compiler's keywords what Zod writes for an optional value, and what Pydantic writes for a
+/// map with fixed keys.
 fn respell(node: &mut Object) {
     if let Some(Value::Array(branches)) = node.get_mut("anyOf") {
         branches.retain(|branch| *branch != json!({"not": {}}));
@@ -142,8 +129,8 @@ fn combines_schemas(node: &Object) -> bool {
     own_keys + all_of + has(&["$ref", "anyOf", "oneOf"]) > 1
 }
 
-/// A schema that lists keys gets an object, with no others unless it asks for them. Left open, a small model invents
-/// keys until it runs out of tokens.
+/// A schema that lists keys gets an object, with no others unless it asks for them. Left open, a small
+/// model invents keys until it runs out of tokens.
 fn close(node: &mut Object) {
     let Some(properties) = node.get("properties").and_then(Value::as_object) else { return };
     let mut required = node.get("required").and_then(Value::as_array).into_iter().flatten();

@@ -1,10 +1,8 @@
 //! A template engine that behaves as transformers sets Jinja up.
 
-use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, Value,
-    syntax::SyntaxConfig,
-    value::{Kwargs, ValueKind},
-};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, ValueKind};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 use regex::Regex;
 
 use super::json::{Dumps, python_float};

@@ -1,6 +1,7 @@
 //! JSON as Python's `json.dumps` writes it, which is what models saw in training.
 
-use std::{fmt::Write, iter::repeat_n};
+use std::fmt::Write;
+use std::iter::repeat_n;
 
 use serde_json::Value;
 

@@ -5,11 +5,14 @@ mod json;
 
 use std::collections::BTreeMap;
 
-use minijinja::{Environment, ErrorKind, value::Serde};
+use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value, json};
 
-pub(super) use self::{jinja::portable, json::Dumps};
-use super::{Ending, Message, Part, PromptError, Tokenizer, Tool, ToolCall, sources::Settings};
+pub(super) use self::jinja::portable;
+pub(super) use self::json::Dumps;
+use super::settings::Settings;
+use super::{Ending, Message, Part, PromptError, Tokenizer, Tool, ToolCall};
 
 const USUAL: &str = "chat template";
 const FOR_TOOLS: &str = "tool_use template";
@@ -134,7 +137,8 @@ fn without_nulls(mut object: Value) -> Value {
 
 fn message_json(message: &Message) -> Value {
     let calls = message.tool_calls.iter().map(|call| {
-        json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments(call)}})
+        let function = json!({"name": call.name, "arguments": arguments(call)});
+        json!({"id": call.id, "type": "function", "function": function})
     });
     without_nulls(json!({
         "role": message.role,

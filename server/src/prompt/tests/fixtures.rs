@@ -132,7 +132,7 @@ impl Family {
 }
 
 pub fn load(sources: Sources) -> Prompter {
-    Prompter::new(sources.pack().unwrap()).unwrap()
+    Prompter::from_bytes(sources.pack().unwrap()).unwrap()
 }
 
 pub fn ask(question: &str) -> Chat {

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{fixtures::*, seeded};
+use super::fixtures::*;
+use super::seeded;
 use crate::prompt::{Prompter, Sources};
 
 /// What llama.cpp's converter writes for a family's tokenizer, with `changes` laid over it.

@@ -1,15 +1,17 @@
 //! Which answers a grammar lets through, and what it says when it cannot be built.
 
 use llguidance::Matcher;
-use rand::{SeedableRng, rngs::StdRng, seq::IteratorRandom};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::IteratorRandom;
 use serde_json::{Value, json};
 
-use super::{fixtures::*, replies::parse};
-use crate::prompt::{
-    Chat, Format, Prompter, ReplyParser, Tool, ToolChoice,
-    reply::Thinking,
-    tools::{CallSyntax, Calls, ToolSupport},
-};
+use super::fixtures::*;
+use super::replies::parse;
+use crate::prompt::calls::Calls;
+use crate::prompt::markup::{CallSyntax, Thinking};
+use crate::prompt::tools::ToolSupport;
+use crate::prompt::{Chat, Format, Prompter, ReplyParser, Tool, ToolChoice};
 
 struct Rules {
     prompter: Prompter,
@@ -130,6 +132,9 @@ fn what_cannot_be_compiled_is_named() {
         (within(json!({"type": "array", "minItems": 1_000_000})), "minItems"),
         (Format::JsonSchema(json!({"type": "integer", "minimum": 2, "maximum": 1})), "minimum"),
         (within(json!({"const": "a".repeat(300_000)})), "the limit is 262144"),
+        // The size is checked before anything in the schema is looked at.
+        (Format::JsonSchema(json!({"maxItems": 1e9, "enum": vec![0; 200_000]})), "the limit is 262144"),
+        (Format::Choice(vec!["a".into(); 200_000]), "it takes 400000 bytes"),
         (Format::Regex("a)|(b".into()), "regex"),
         (within(json!({"type": "number", "multipleOf": 0.999983})), "multipleOf"),
         (

@@ -1,13 +1,13 @@
 //! The reply parser, on answers cut in every way.
 
-use proptest::{prelude::*, sample::select};
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use super::{fixtures::*, seeded};
-use crate::prompt::{
-    Chat, Ending, Piece, ReplyParser, ToolChoice,
-    reply::Thinking,
-    tools::{CallSyntax, Calls},
-};
+use super::fixtures::*;
+use super::seeded;
+use crate::prompt::calls::Calls;
+use crate::prompt::markup::{CallSyntax, Thinking};
+use crate::prompt::{Chat, Ending, Piece, ReplyParser, ToolChoice};
 
 const OSLO: &str = "<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>";
 

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use serde_json::json;
 use tealight_engine::Sampling;
 
-use super::{fixtures::*, seeded};
+use super::fixtures::*;
+use super::seeded;
 use crate::prompt::{Chat, Prompter, Sources};
 
 fn failure(sources: Sources) -> String {
@@ -63,14 +64,15 @@ fn a_tool_template_in_its_own_file_serves_requests_with_tools() {
 #[test]
 fn byte_order_marks_and_crlf_change_nothing() {
     let clean = Family::Qwen.sources("{% for m in messages %}\n{{ m.content }}\n{% endfor %}\n");
-    let saved = |text: &String| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let messy = Sources {
-        tokenizer: saved(&clean.tokenizer),
-        tokenizer_config: clean.tokenizer_config.as_ref().map(saved),
-        chat_template: clean.chat_template.as_ref().map(saved),
-        ..Sources::default()
-    };
-    assert_eq!(messy.pack().unwrap(), clean.pack().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in [
+        ("tokenizer.json", &clean.tokenizer),
+        ("tokenizer_config.json", clean.tokenizer_config.as_ref().unwrap()),
+        ("chat_template.jinja", clean.chat_template.as_ref().unwrap()),
+    ] {
+        std::fs::write(folder.path().join(name), format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    }
+    assert_eq!(Sources::read(folder.path()).unwrap().pack().unwrap(), clean.pack().unwrap());
 }
 
 #[test]
@@ -135,7 +137,7 @@ proptest! {
         let mut pack = Family::Gemma.sources(TURNS).pack().unwrap();
         let last = pack.len() - 1;
         changes.into_iter().for_each(|(from_end, byte)| pack[last - from_end] = byte);
-        let prompter = Prompter::new(pack).unwrap();
+        let prompter = Prompter::from_bytes(pack).unwrap();
         let ids = prompter.chat(&ask("the hen then é 🕯"), NO_LIMIT).unwrap().tokens;
         prop_assert!(!prompter.tokenizer().decode(&ids).is_empty());
     }

@@ -55,6 +55,14 @@ fn templates_know_the_date() {
 }
 
 #[test]
+fn only_a_template_that_calls_the_clock_reads_it() {
+    let reads_clock =
+        |start: &str| Family::Qwen.prompter(&format!("{start}{TURNS}")).reads_clock("Be brief.");
+    assert!(reads_clock("{% if strftime_now is defined %}{{ strftime_now('%d') }}{% endif %}"));
+    assert!(!reads_clock("{% if messages[0].role != 'system' %}{{ strftime_now('%d') }}{% endif %}"));
+}
+
+#[test]
 fn a_template_that_refuses_or_runs_on_is_reported() {
     assert!(refusal("{{ raise_exception('No system role') }}", &ask("")).1.ends_with(": No system role"));
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";

@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 
-use proptest::{prelude::*, sample::select};
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use super::{fixtures::*, seeded};
+use super::fixtures::*;
+use super::seeded;
 use crate::prompt::{PromptError, Prompter};
 
 struct Pair {

@@ -1,13 +1,12 @@
 //! Byte-pair encoding of one word, over a mapped vocabulary.
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
-    path::{Path, PathBuf},
-};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tokenizers::{Token, models::bpe::BpeTrainer};
+use tokenizers::Token;
+use tokenizers::models::bpe::BpeTrainer;
 
 use super::vocabulary::Vocabulary;
 

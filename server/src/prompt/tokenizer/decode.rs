@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Tokenizer, vocabulary::Kind};
+use super::Tokenizer;
+use super::vocabulary::Kind;
 
 /// How a vocabulary writes bytes as text.
 #[derive(Default, Serialize, Deserialize)]

@@ -5,12 +5,14 @@
 //! own, and the marks are dropped before any words are formed. So no seam changes a merge, and a token
 //! stays broken even if the template joins or edits the caller's strings.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use tokenizers::{AddedToken, NormalizedString};
 
-use crate::prompt::TAGS;
+use crate::prompt::markup::TAGS;
 
 /// A Unicode noncharacter. One that a caller really sent is doubled.
 pub(in crate::prompt) const MARK: char = '\u{FDD0}';

@@ -8,11 +8,16 @@ use tokenizers::{
     AddedToken, Encoding, NormalizerWrapper, PostProcessor, PostProcessorWrapper, PreTokenizerWrapper, Token,
 };
 
-use super::{bpe::Rules, decode::Spelling, vocabulary::Kind};
+use super::bpe::Rules;
+use super::decode::Spelling;
+use super::vocabulary::Kind;
 use crate::prompt::pack::{PackWriter, Section};
 
 /// Sixteen times Gemma's vocabulary, which is the largest in use.
 const MAX_ID: u32 = 1 << 22;
+
+/// For each pair of tokens, its rank and the token that it makes.
+type Merges = BTreeMap<[u32; 2], [u32; 2]>;
 
 /// All that a tokenizer needs beside its tables.
 #[derive(Serialize, Deserialize)]
@@ -91,30 +96,10 @@ impl TokenizerFile {
 
     pub fn write(&self, pack: &mut PackWriter) -> Result<(), String> {
         let tokens = self.tokens()?;
-        let texts = || tokens.iter().map(|(text, _)| *text);
-        pack.bytes(Section::Text, texts().collect::<String>());
-        pack.numbers(Section::TextStarts, starts(texts().map(str::len)));
-        pack.bytes(Section::Kinds, Vec::from_iter(tokens.iter().map(|(_, kind)| *kind as u8)));
-
-        let mut by_text: Vec<(&str, u32)> = texts().zip(0..).filter(|(text, _)| !text.is_empty()).collect();
-        by_text.sort_unstable();
-        pack.numbers(Section::IdsByText, by_text.iter().map(|(_, id)| *id));
-        // UTF-8 sorts as code points do, so these rows are in order too.
-        let characters = by_text.iter().filter(|(_, id)| tokens[*id as usize].1.is_mergeable());
-        let characters = characters.filter_map(|(text, id)| Some([text.parse::<char>().ok()?.into(), *id]));
-        pack.numbers(Section::Characters, characters.flatten());
-
-        let merges = self.merges()?;
-        let mut counts = vec![0; tokens.len()];
-        merges.keys().for_each(|[left, _]| counts[*left as usize] += 1);
-        pack.numbers(Section::MergeStarts, starts(counts));
-        pack.numbers(
-            Section::Merges,
-            merges.iter().flat_map(|([_, right], [rank, id])| [*right, *rank, *id]),
-        );
-
-        let stages = self.stages(&tokens)?;
-        pack.bytes(Section::Stages, serde_json::to_string(&stages).map_err(|error| error.to_string())?);
+        write_tokens(&tokens, pack);
+        write_merges(&self.merges()?, tokens.len(), pack);
+        let stages = serde_json::to_string(&self.stages(&tokens)?).map_err(|error| error.to_string())?;
+        pack.bytes(Section::Stages, stages);
         Ok(())
     }
 
@@ -140,8 +125,8 @@ impl TokenizerFile {
         Ok(tokens)
     }
 
-    /// The rank and result of each pair. Merges that would spell a special token out of text are left out.
-    fn merges(&self) -> Result<BTreeMap<[u32; 2], [u32; 2]>, String> {
+    /// Merges that would spell a special token out of text are left out.
+    fn merges(&self) -> Result<Merges, String> {
         let specials: HashSet<_> =
             self.added_tokens.iter().filter(|a| a.token.special).map(|a| a.id).collect();
         let id = |text: &str| {
@@ -196,6 +181,30 @@ impl TokenizerFile {
         let mut sides = framed.get_ids().split(|id| *id == u32::MAX);
         Ok(std::array::from_fn(|_| sides.next().unwrap_or_default().to_vec()))
     }
+}
+
+fn write_tokens(tokens: &[(&str, Kind)], pack: &mut PackWriter) {
+    let texts = || tokens.iter().map(|(text, _)| *text);
+    pack.bytes(Section::Text, texts().collect::<String>());
+    pack.numbers(Section::TextStarts, starts(texts().map(str::len)));
+    pack.bytes(Section::Kinds, Vec::from_iter(tokens.iter().map(|(_, kind)| *kind as u8)));
+
+    let mut by_text: Vec<(&str, u32)> = texts().zip(0..).filter(|(text, _)| !text.is_empty()).collect();
+    by_text.sort_unstable();
+    pack.numbers(Section::IdsByText, by_text.iter().map(|(_, id)| *id));
+    // UTF-8 sorts as code points do, so these rows are in order too.
+    let characters = by_text.iter().filter(|(_, id)| tokens[*id as usize].1.is_mergeable());
+    let characters = characters.filter_map(|(text, id)| Some([text.parse::<char>().ok()?.into(), *id]));
+    pack.numbers(Section::Characters, characters.flatten());
+}
+
+fn write_merges(merges: &Merges, vocab_size: usize, pack: &mut PackWriter) {
+    let mut counts = vec![0; vocab_size];
+    for [left, _] in merges.keys() {
+        counts[*left as usize] += 1;
+    }
+    pack.numbers(Section::MergeStarts, starts(counts));
+    pack.numbers(Section::Merges, merges.iter().flat_map(|([_, right], [rank, id])| [*right, *rank, *id]));
 }
 
 fn unsupported_model(json: &str) -> Option<String> {

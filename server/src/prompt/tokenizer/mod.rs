@@ -9,25 +9,24 @@ mod escape;
 mod file;
 mod vocabulary;
 
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
+use std::sync::Arc;
 
 use tokenizers::{
     AddedToken, AddedVocabulary, Model, NormalizerWrapper, OffsetType, PreTokenizer, PreTokenizerWrapper,
 };
 
+use self::bpe::Bpe;
 pub use self::decode::Detokenizer;
-use self::{
-    bpe::Bpe,
-    decode::Spelling,
-    escape::Escaper,
-    file::Stages,
-    vocabulary::{Kind, Vocabulary},
-};
-pub(super) use self::{escape::MARK, file::TokenizerFile};
-use super::{
-    Part, PromptError, TAGS,
-    pack::{Pack, Section},
-};
+use self::decode::Spelling;
+use self::escape::Escaper;
+pub(super) use self::escape::MARK;
+use self::file::Stages;
+pub(super) use self::file::TokenizerFile;
+use self::vocabulary::{Kind, Vocabulary};
+use super::markup::TAGS;
+use super::pack::{Pack, Section};
+use super::{Part, PromptError};
 
 /// A text up to this size is counted exactly even when it is too long.
 const EXACT_COUNT_BYTES: usize = 64 * 1024;
@@ -82,11 +81,11 @@ impl Tokenizer {
     /// no second BOS.
     pub fn encode(&self, text: &str, add_special: bool, limit: usize) -> Result<Vec<u32>, PromptError> {
         let ids = self.encode_within(text, Marks::Absent, limit)?;
-        let [before, after] = &self.0.frame;
-        match add_special {
-            true => within([before, ids.strip_prefix(&before[..]).unwrap_or(&ids), after].concat(), limit),
-            false => Ok(ids),
+        if !add_special {
+            return Ok(ids);
         }
+        let [before, after] = &self.0.frame;
+        within([before, ids.strip_prefix(&before[..]).unwrap_or(&ids), after].concat(), limit)
     }
 
     /// Special-token text stays text.

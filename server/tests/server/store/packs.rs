@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{CHAT, Scene, assert_says, edit, question, tiny};
+use super::origin::HUB_ID;
+use super::{CHAT, Scene, assert_says, edit, question, success, tiny};
 
 const PRELOAD: &str = "--model out --port 0 --preload";
 
@@ -105,5 +106,70 @@ async fn a_warm_prompt_past_the_context_is_refused() {
     let scene = Scene::new().await;
     fs::write(scene.path("long.txt"), "word ".repeat(1000)).unwrap();
     assert_says(&scene.fails("pack --model model --out out --warm long.txt").await, &["1024"]);
-    assert!(super::files_under(&scene.path("out")).is_empty());
+    assert!(!scene.path("out").exists());
+}
+
+#[tokio::test]
+async fn a_failed_pack_removes_the_folders_that_it_made_and_no_others() {
+    let scene = Scene::new().await;
+    fs::create_dir(scene.path("mine")).unwrap();
+    for out in ["mine", "mine/new/out", "new/out"] {
+        scene.fails(&format!("pack --model {HUB_ID}-typo --out {out}")).await;
+    }
+    assert_eq!(fs::read_dir(scene.path("mine")).unwrap().count(), 0);
+    assert!(!scene.path("new").exists());
+}
+
+#[tokio::test]
+async fn warming_a_template_that_prints_the_date_warns() {
+    let scene = Scene::new().await;
+    fs::write(scene.path("system.txt"), "Be brief.").unwrap();
+    for (start, warns) in [("{{ strftime_now('%d %b') }}", true), ("26 Jul", false)] {
+        fs::write(scene.path("model/chat_template.jinja"), format!("{start}{{{{ messages }}}}")).unwrap();
+        let output = scene.command("pack --model model --out out --warm system.txt").output().await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("prints the date"), warns);
+        success(output);
+    }
+}
+
+#[tokio::test]
+async fn pythons_infinity_and_nan_are_taken_in_every_configuration_file() {
+    let scene = Scene::new().await;
+    let clean = scene.clean_pack().await;
+    for file in ["generation_config.json", "special_tokens_map.json"] {
+        fs::write(scene.path("model").join(file), r#"{"max_time": Infinity}"#).unwrap();
+    }
+    for file in ["config.json", "tokenizer_config.json"] {
+        let entries = br#""model_max_length": Infinity, "loss": [NaN, -Infinity], "#;
+        edit(&scene.path("model").join(file), |bytes| *bytes = [b"{", &entries[..], &bytes[1..]].concat());
+    }
+    assert_eq!(scene.pack("model").await, clean);
+}
+
+/// `tealight pack --warm` wrote the folder on x64, from a random Llama. Never make it again.
+/// The expected values are those of transformers, in f32, on that model's original files.
+#[tokio::test]
+async fn a_folder_of_format_version_1_is_still_served() {
+    let scene = Scene::new().await;
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/packs/v1");
+    std::os::unix::fs::symlink(released, scene.path("v1")).unwrap();
+    assert_says(&scene.succeeds("verify v1").await, &["Verified tiny (3 files"]);
+    assert_eq!(scene.pack("v1").await, scene.read_json("v1/manifest.json")["files"]);
+
+    let messages = json!([
+        {"role": "system", "content": "Answer in verse, and keep the answer short."},
+        {"role": "user", "content": "Is the cafe\u{301} open?"},
+    ]);
+    // The pack's own default makes this greedy.
+    let request = json!({"messages": messages, "max_tokens": 4, "logprobs": true});
+    let reply = scene.serve("--model v1").post(CHAT, request).await;
+    let (choice, usage) = (&reply["choices"][0], &reply["usage"]);
+    assert_eq!(reply["model"], "tiny");
+    assert_eq!(choice["message"]["content"], "F5+)");
+    assert_eq!(usage["prompt_tokens"], 76);
+    assert_eq!(usage["prompt_tokens_details"]["cached_tokens"], 48);
+    for (index, expected) in [-2.578, -1.127, -2.370, -2.572].into_iter().enumerate() {
+        let found = choice["logprobs"]["content"][index]["logprob"].as_f64().unwrap();
+        assert!((found - expected).abs() < 0.25, "token {index} has {found}, not {expected}");
+    }
 }

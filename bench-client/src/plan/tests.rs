@@ -3,8 +3,8 @@ use proptest::sample::select;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::backend::Backend;
-use crate::engine::Engine;
+use crate::protocol::Backend;
+use crate::workload::{BUILT_IN, DatasetName};
 
 fn plan(file: &Value, overrides: Value) -> Result<Plan> {
     let engine = serde_json::from_value::<Engine>(json!({"parameters": overrides}))?;
@@ -183,10 +183,13 @@ proptest! {
     #[test]
     fn any_value_under_any_key_gives_runs_or_names_the_test(
         section in select(&["common_parameters", "client_parameters", "parameters"][..]),
-        key in select(&["model", "tp", "num_prompts", "batch_size", "goodput", "extra_body", "header", "help", "", "-"][..]),
-        value in select(vec![json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("'\0"), json!([[]]), json!({
-            "a": 1,
-        })]),
+        key in select(&[
+            "model", "tp", "num_prompts", "batch_size", "goodput", "extra_body", "header", "help", "", "-",
+        ][..]),
+        value in select(vec![
+            json!(null), json!(true), json!(-1), json!(1e300), json!(""), json!("'\0"), json!([[]]),
+            json!({"a": 1}),
+        ]),
         name in select(&["serving_a", "latency_a"][..]),
     ) {
         let file = json!([{"test_name": name, "qps_list": [1], section: {key: value}}]);

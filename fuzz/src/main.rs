@@ -1,0 +1,34 @@
+//! Every fuzz target in one program, since each link takes long. `FUZZ_TARGET` chooses; see `fuzz/run`.
+
+#![no_main]
+
+mod engine;
+
+use std::env;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use tealight::fuzz::{Replies, Server};
+
+/// A tiny model that lets a request go all the way.
+const PACK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../server/tests/fixtures/packs/v1");
+
+static SERVER: LazyLock<Server> = LazyLock::new(|| Server::new(Path::new(PACK)));
+static REPLIES: LazyLock<Replies> = LazyLock::new(|| Replies::new(&Path::new(PACK).join("prompt.pack")));
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match &*env::var("FUZZ_TARGET").unwrap_or_default() {
+    "request" => |data| SERVER.request(data),
+    "reply" => |data| REPLIES.reply(data),
+    "manifest" => tealight::fuzz::manifest,
+    "tokenizer" => tealight::fuzz::tokenizer,
+    "gguf-tokenizer" => tealight::fuzz::gguf_tokenizer,
+    "prompt-pack" => tealight::fuzz::prompt_pack,
+    "config" => engine::config,
+    "gguf" => engine::gguf,
+    "weights-pack" => engine::weights_pack,
+    "stream" => bench_client::fuzz::stream,
+    "workload" => bench_client::fuzz::workload,
+    other => panic!("FUZZ_TARGET is {other:?}, which names no target"),
+});
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));

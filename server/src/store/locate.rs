@@ -1,0 +1,50 @@
+//! From what a user names to where its files are.
+
+use super::error::Result;
+use super::fetch::RemoteModel;
+use super::folder::Folder;
+use super::{Manifest, Source, Store};
+
+pub enum Located {
+    Folder(Folder),
+    Remote(RemoteModel),
+}
+
+impl Located {
+    pub fn name(&self) -> Result<String> {
+        match self {
+            Self::Folder(folder) => folder.name(),
+            Self::Remote(remote) => Ok(remote.manifest.model.clone()),
+        }
+    }
+
+    pub fn manifest(&self) -> Option<&Manifest> {
+        match self {
+            Self::Folder(folder) => folder.manifest.as_ref(),
+            Self::Remote(remote) => Some(&remote.manifest),
+        }
+    }
+}
+
+impl Store {
+    pub(super) async fn locate(&self, source: &Source) -> Result<Located> {
+        let remote = match source {
+            Source::Folder(path) => return Folder::open(path).map(Located::Folder),
+            Source::Pinned(manifest) => RemoteModel::on_hub(manifest.clone()),
+            Source::Hub { model, revision, gguf } => {
+                RemoteModel::pin_hub_id(&self.cache, model, revision, gguf.as_deref()).await?
+            }
+            Source::S3 { location, manifest: Some(manifest) } => {
+                RemoteModel::in_s3(location, manifest.clone())
+            }
+            Source::S3 { location, manifest: None } => {
+                let named = self.named.lock().await.take_if(|(named, _)| named == source);
+                match named {
+                    Some((_, manifest)) => RemoteModel::in_s3(location, manifest),
+                    None => RemoteModel::find_in_s3(&self.cache, location).await?,
+                }
+            }
+        };
+        Ok(Located::Remote(remote))
+    }
+}
