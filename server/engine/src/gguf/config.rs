@@ -58,14 +58,7 @@ impl GgufHeader {
         let mut settings: Map<String, Value> = own.collect();
         let mut config = ModelConfig::of_family(family, self.restate(&prefix, &mut settings)?)?;
 
-        // Any other key may change the mathematics, unless it is switched off.
-        let is_harmless = |key: &str, value: &Value| match WHOLE_HEADS.contains(&key) {
-            true => *value == config.head_dim,
-            false => HARMLESS.contains(&key) || *value == 0.0 || *value == false,
-        };
-        if let Some((key, value)) = settings.iter().find(|(key, value)| !is_harmless(key, value)) {
-            return Err(ConfigError::setting(&format!("{prefix}{key}"), value));
-        }
+        refuse_unknown(&prefix, &settings, config.head_dim)?;
 
         let has = |name: &str| self.tensors.contains_key(name);
         config.tied_head = !has("output.weight");
@@ -107,9 +100,8 @@ impl GgufHeader {
         }
         if config["sliding_window"].is_null() {
             config.insert("sliding_window_pattern".into(), 1.into());
-        } else if let Some(Value::Array(slides)) =
-            config.get_mut("sliding_window_pattern").filter(|p| p.is_array()).map(Value::take)
-        {
+        } else if let Some(Value::Array(slides)) = config.get("sliding_window_pattern").cloned() {
+            config.insert("sliding_window_pattern".into(), Value::Null);
             let kind = |slides: &Value| if *slides == true { "sliding_attention" } else { "full_attention" };
             config.insert("layer_types".into(), slides.iter().map(kind).collect());
         }
@@ -117,6 +109,21 @@ impl GgufHeader {
         config.insert("vocab_size".into(), json!(embedding.shape.dims().first()));
         Ok(config)
     }
+}
+
+/// A key that was not restated may change the mathematics, unless it is switched off.
+fn refuse_unknown(prefix: &str, settings: &Map<String, Value>, head_dim: usize) -> Result<(), ConfigError> {
+    for (key, value) in settings {
+        let is_harmless = if WHOLE_HEADS.contains(&key.as_str()) {
+            *value == head_dim
+        } else {
+            HARMLESS.contains(&key.as_str()) || *value == 0.0 || *value == false
+        };
+        if !is_harmless {
+            return Err(ConfigError::setting(&format!("{prefix}{key}"), value));
+        }
+    }
+    Ok(())
 }
 
 fn missing(key: &str) -> ConfigError {

@@ -12,8 +12,9 @@ const READ_TYPES: [&str; 13] =
 
 /// ggml's names for the types that candle does not read, from number 16 on.
 const FIRST_OTHER_TYPE: usize = 16;
-const OTHER_TYPES: &str = "IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 IQ1_M BF16 \
-                           Q4_0_4_4 Q4_0_4_8 Q4_0_8_8 TQ1_0 TQ2_0 IQ4_NL_4_4 IQ4_NL_4_8 IQ4_NL_8_8 MXFP4 NVFP4 Q1_0";
+const OTHER_TYPES: &str = "IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 I32 I64 F64 \
+                           IQ1_M BF16 Q4_0_4_4 Q4_0_4_8 Q4_0_8_8 TQ1_0 TQ2_0 IQ4_NL_4_4 IQ4_NL_4_8 \
+                           IQ4_NL_8_8 MXFP4 NVFP4 Q1_0";
 
 #[derive(Debug, thiserror::Error)]
 pub enum GgufError {
@@ -41,8 +42,7 @@ impl GgufHeader {
         }
         // candle divides by the file's alignment without checking it.
         let content = panic::catch_unwind(|| Content::read(&mut Cursor::new(bytes)).map_err(explain));
-        let content =
-            content.map_err(|_| GgufError::Unreadable("general.alignment is not valid".into()))??;
+        let content = content.map_err(|_| ConfigError::Inconsistent("general.alignment is 0".into()))??;
         Ok(Self {
             metadata: content.metadata.into_iter().map(|(key, value)| (key, to_json(value))).collect(),
             tensors: content.tensor_infos,
@@ -59,12 +59,8 @@ fn explain(error: candle_core::Error) -> GgufError {
     };
     let index = number.parse::<usize>().ok().and_then(|number| number.checked_sub(FIRST_OTHER_TYPE));
     let name = index.and_then(|index| OTHER_TYPES.split(' ').nth(index));
-    ConfigError::unsupported(
-        "tensor type",
-        name.map_or(format!("number {number}"), str::to_owned),
-        READ_TYPES,
-    )
-    .into()
+    let name = name.map_or(format!("number {number}"), str::to_owned);
+    ConfigError::unsupported("tensor type", name, READ_TYPES).into()
 }
 
 fn to_json(value: gguf_file::Value) -> Value {
@@ -83,5 +79,23 @@ fn to_json(value: gguf_file::Value) -> Value {
         Bool(flag) => flag.into(),
         String(text) => text.into(),
         Array(values) => values.into_iter().map(to_json).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A version 3 header of 57 bytes: no tensors, and one key whose type is u32.
+    fn aligned_to(alignment: u32) -> Result<GgufHeader, GgufError> {
+        let counts = [0, 1, "general.alignment".len() as u64].map(u64::to_le_bytes).concat();
+        let value = [4, alignment].map(u32::to_le_bytes).concat();
+        GgufHeader::parse(&[b"GGUF\x03\0\0\0", &counts[..], b"general.alignment", &value].concat())
+    }
+
+    #[test]
+    fn the_data_starts_at_the_files_own_alignment_unless_that_is_zero() {
+        assert_eq!(aligned_to(256).unwrap().data_start, 256);
+        assert!(aligned_to(0).err().unwrap().to_string().ends_with("general.alignment is 0"));
     }
 }

@@ -1,14 +1,10 @@
 //! A grammar's progress through one answer.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-    time::Duration,
-};
+mod watchdog;
 
 use llguidance::{CancellationHandle, Matcher, toktrie::SimpleVob};
 
+use self::watchdog::watched;
 use crate::request::GenerationError;
 
 /// Each token of a forced run costs as much as the rest of the run, which other streams wait for.
@@ -72,53 +68,5 @@ impl Grammar {
     fn failure(&self, error: impl ToString) -> GenerationError {
         let too_slow = self.0.is_cancelled().then(|| "it forces too much text, or is too slow".to_owned());
         GenerationError::Grammar(too_slow.unwrap_or_else(|| error.to_string()))
-    }
-}
-
-/// Ticks are counted, not time, so that a process that was frozen does not blame its grammar.
-const TICK: Duration = Duration::from_millis(100);
-const MAX_TICKS: u32 = 10;
-
-/// llguidance limits the work of a mask, but not the text that a grammar forces, and a short pattern such as
-/// `(a{9999}){9999}` would hold up every stream. A thread cancels such a step, and ends when none are taken.
-struct Watchdog {
-    /// The steps under way, by number, with the ticks that each has seen.
-    steps: BTreeMap<u64, (Option<CancellationHandle>, u32)>,
-    started: u64,
-    awake: bool,
-}
-
-fn watchdog() -> MutexGuard<'static, Watchdog> {
-    static WATCHDOG: Mutex<Watchdog> =
-        Mutex::new(Watchdog { steps: BTreeMap::new(), started: 0, awake: false });
-    WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn watched<T>(matcher: &mut Matcher, step: impl FnOnce(&mut Matcher) -> T) -> T {
-    let mut dog = watchdog();
-    dog.started += 1;
-    let number = dog.started;
-    dog.steps.insert(number, (matcher.cancellation_handle(), 0));
-    dog.awake = dog.awake || thread::Builder::new().name("grammar-watch".into()).spawn(keep_watch).is_ok();
-    drop(dog);
-    let result = step(matcher);
-    watchdog().steps.remove(&number);
-    result
-}
-
-fn keep_watch() {
-    let mut seen = 0;
-    loop {
-        thread::sleep(TICK);
-        let mut dog = watchdog();
-        if dog.steps.is_empty() && dog.started == seen {
-            dog.awake = false;
-            return;
-        }
-        seen = dog.started;
-        for (handle, ticks) in dog.steps.values_mut() {
-            *ticks += 1;
-            handle.iter().filter(|_| *ticks >= MAX_TICKS).for_each(CancellationHandle::cancel);
-        }
     }
 }
