@@ -15,7 +15,7 @@ jobs:
     outputs:
       matrix: ${{ steps.matrix.outputs.matrix }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: Swatinem/rust-cache@v2
       - id: matrix
         run: |
@@ -33,7 +33,7 @@ jobs:
       MODEL: ${{ matrix.models }}
       SAVE_TO_PYTORCH_BENCHMARK_FORMAT: "1"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: Swatinem/rust-cache@v2
       - name: Build
         run: |
