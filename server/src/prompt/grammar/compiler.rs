@@ -1,7 +1,7 @@
 //! Runs llguidance on a grammar's text, within limits, and remembers the result.
 
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use llguidance::api::{ParserLimits, TopLevelGrammar};
 use llguidance::toktrie::TokEnv;
 use llguidance::{Matcher, ParserFactory};
 use lru::LruCache;
+use parking_lot::Mutex;
 use tealight_engine::Grammar;
 
 use super::complaint::explain;
@@ -51,20 +52,20 @@ impl Compiler {
     pub fn compile(self: &Arc<Self>, lark: String, deadline: Instant) -> Result<Matcher, String> {
         limits::check_size(lark.len())?;
         let compiled = self.cached(&lark).unwrap_or_else(|| self.compile_aside(lark, deadline))?;
-        Ok(lock(&compiled).deep_clone())
+        Ok(compiled.lock().deep_clone())
     }
 
     fn cached(&self, lark: &str) -> Option<Compiled> {
-        lock(&self.cache).get(lark).cloned()
+        self.cache.lock().get(lark).cloned()
     }
 
     fn compile_aside(self: &Arc<Self>, lark: String, deadline: Instant) -> Compiled {
         let (this, (sender, receiver)) = (Arc::clone(self), mpsc::channel());
         let job = move || {
-            let _turn = lock(&this.turn);
+            let _turn = this.turn.lock();
             if Instant::now() < deadline {
                 let compiled = this.cached(&lark).unwrap_or_else(|| this.build(&lark));
-                lock(&this.cache).put(lark, compiled.clone());
+                this.cache.lock().put(lark, compiled.clone());
                 let _ = sender.send(compiled);
             }
         };
@@ -99,8 +100,4 @@ impl Compiler {
         };
         self.factory.get_or_init(build).as_ref().map_err(String::clone)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
