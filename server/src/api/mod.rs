@@ -74,6 +74,8 @@ async fn unknown_route(method: Method, uri: Uri) -> ApiError {
     // A Function URL ends in a slash, which makes this slip an easy one.
     let advice = if path.contains("//") {
         "It has a doubled slash."
+    } else if path.ends_with('/') {
+        "No route ends in a slash."
     } else {
         "The base URL ends in /v1; see /openapi.json."
     };

@@ -192,3 +192,20 @@ async fn a_failure_after_the_headers_is_an_error_event() {
         "{last}"
     );
 }
+
+#[tokio::test]
+async fn a_slip_is_explained_in_the_callers_terms() {
+    let server = Server::shared();
+    let cases = [
+        (CHAT, r#"{"messages": {}}"#, "expected a list, not an object."),
+        (CHAT, r#"{"messages": [["user", "Hi"]]}"#, "expected an object, not a list."),
+        (CHAT, r#"{"messages": [{"role": "User"}]}"#, "`assistant`, `tool`, not `User`."),
+        (CHAT, r#"{"messages": [{"content": "\ud83d"}]}"#, "half of a surrogate pair."),
+        ("/v1/chat/completions/", "{}", "No route ends in a slash."),
+    ];
+    for (path, body, ending) in cases {
+        let response = server.client.post(server.url(path)).body(body).send().await.unwrap();
+        let error = error_of(response, if path == CHAT { 400 } else { 404 }).await;
+        assert!(error["message"].as_str().unwrap().ends_with(ending), "{error}");
+    }
+}

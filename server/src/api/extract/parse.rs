@@ -25,7 +25,12 @@ fn blame(path: &Path, error: &serde_json::Error) -> ApiError {
 }
 
 fn not_json(error: &serde_json::Error) -> ApiError {
-    ApiError::new(ErrorKind::Invalid, format!("The JSON is not valid: {error}."))
+    let mut message = format!("The JSON is not valid: {error}.");
+    // JavaScript writes this for a string that was cut inside an emoji.
+    if message.contains("hex escape") {
+        message += " A string holds half of a surrogate pair.";
+    }
+    ApiError::new(ErrorKind::Invalid, message)
 }
 
 fn wrong_value(path: Option<String>, complaint: &str) -> ApiError {
@@ -41,16 +46,23 @@ fn wrong_value(path: Option<String>, complaint: &str) -> ApiError {
     }
 }
 
-/// serde names what it expected by its Rust type.
+/// serde names what it found and what it expected by their Rust types.
 fn in_json_terms(cause: &str) -> String {
     let Some((found, expected)) = cause.rsplit_once(", expected ") else { return cause.to_owned() };
-    let expected = match expected {
+    let serde_openings = ["invalid type: ", "invalid value: ", "unknown variant "];
+    let found = serde_openings.iter().find_map(|opening| found.strip_prefix(opening)).unwrap_or(found);
+    let found = if found.starts_with("invalid length") { "sequence" } else { found };
+    format!("expected {}, not {}", json_term(expected), json_term(found))
+}
+
+fn json_term(serde_term: &str) -> &str {
+    match serde_term {
         "usize" | "u32" | "u64" => "a whole number, 0 or more",
         "i64" => "a whole number",
         "f32" | "f64" => "a number",
-        "a sequence" => "a list",
-        _ if expected == "a map" || expected.starts_with("struct ") => "an object",
-        _ => expected,
-    };
-    format!("{found}, expected {expected}")
+        "sequence" | "a sequence" => "a list",
+        "map" | "a map" => "an object",
+        _ if serde_term.starts_with("struct ") => "an object",
+        _ => serde_term,
+    }
 }
