@@ -1,4 +1,4 @@
-//! The server's settings. Every flag is also a `TEALIGHT_*` variable, since Lambda is configured by environment.
+//! The server's settings. Each flag is also a variable, since Lambda is configured by environment.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

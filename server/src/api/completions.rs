@@ -16,7 +16,7 @@ use super::reply::{self, Reply, Shape};
 use crate::app::App;
 use crate::context::RequestContext;
 use crate::error::{ApiError, ParamNames};
-use crate::generation::{self, Choice, Delta, Finish, GenerationRequest, Input};
+use crate::generation::{self, Batch, Choice, Delta, Finish, GenerationRequest, Input};
 use crate::limits;
 use crate::prompt::Tokenizer;
 
@@ -77,7 +77,7 @@ pub async fn create(
     refuse("suffix", has_suffix, "put the model's infill tokens in `prompt`")?;
     refuse("best_of", picks_best, "ask for `n` answers with `logprobs`, and choose among them")?;
     options.top_logprobs = within("logprobs", request.logprobs, 0..=limits::TOP_LOGPROBS)?;
-    let input = Input::Prompts(generation::Prompts {
+    let input = Input::Batch(Batch {
         prompts: request.prompt.into_list("prompt", limits::PROMPTS)?,
         format,
         echo: request.echo.unwrap_or(false),

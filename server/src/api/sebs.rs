@@ -1,4 +1,4 @@
-//! POST /events, for the SeBS benchmark 421.llm-inference: an event names a model in S3 and asks it one question.
+//! POST /events, for SeBS's 421.llm-inference: an event names a model in S3 and asks it one question.
 
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
@@ -81,13 +81,14 @@ async fn answer(
     let lease = cx.before_deadline(instance.lease(&app, &event)).await?;
     let outcome = generation::start(lease, &cx, event.request()).await?.collect().await?;
     let text = outcome.choices.first().map(|choice| &choice.text);
+    let result = json!({"text": text, "model_id": event.model_id});
     let is_cold = instance.id.get().is_none();
     let body = json!({
         "begin": begin,
         "end": epoch_seconds(),
         "results_time": 0,
         "is_cold": is_cold,
-        "result": {"result": {"text": text, "model_id": event.model_id}, "measurement": measurement(&outcome)},
+        "result": {"result": result, "measurement": measurement(&outcome)},
         "request_id": cx.id,
         "cold_start_var": std::env::var("cold_start").unwrap_or_default(),
         "container_id": instance.id.get_or_init(|| format!("{:08x}", random::seed() as u32)),

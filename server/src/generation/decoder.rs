@@ -97,7 +97,7 @@ impl Decoder {
         delta
     }
 
-    /// Whether a stop string ended the answer. It counts only in content, so it never cuts a thought or a call.
+    /// Whether a stop string ended the answer. It counts only in content, never in a thought or a call.
     fn pass(&mut self, pieces: Vec<Piece>, delta: &mut Delta) -> bool {
         for piece in pieces {
             self.has_calls |= matches!(piece, Piece::Call { .. });

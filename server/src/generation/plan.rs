@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tealight_engine::{Grammar, PromptScoring, Request, SubmitError};
 
-use super::request::{Input, Options, Prompt, Prompts};
+use super::request::{Batch, Input, Options, Prompt};
 use crate::error::ApiError;
 use crate::limits;
 use crate::model::LanguageModel;
@@ -59,7 +59,7 @@ impl<'a> Planner<'a> {
     pub fn plan(mut self, input: Input) -> Result<Vec<Plan>, ApiError> {
         match input {
             Input::Chat(chat) => Ok(vec![self.plan_chat(&chat)?]),
-            Input::Prompts(prompts) => self.plan_batch(prompts),
+            Input::Batch(batch) => self.plan_batch(batch),
         }
     }
 
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The longest prompt goes first, so that an overflow is found before the others are tokenized.
-    fn plan_batch(&mut self, batch: Prompts) -> Result<Vec<Plan>, ApiError> {
+    fn plan_batch(&mut self, batch: Batch) -> Result<Vec<Plan>, ApiError> {
         let grammar = self.model.prompter.grammar(&batch.format).map_err(|error| self.refusal(error))?;
         let grammars = repeat_n(grammar, batch.prompts.len());
         let mut prompts: Vec<(usize, Prompt)> = batch.prompts.into_iter().enumerate().collect();

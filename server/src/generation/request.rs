@@ -13,11 +13,11 @@ pub struct GenerationRequest {
 
 pub enum Input {
     Chat(Chat),
-    Prompts(Prompts),
+    Batch(Batch),
 }
 
 /// Texts to continue as they are, with no chat template.
-pub struct Prompts {
+pub struct Batch {
     pub prompts: Vec<Prompt>,
     pub format: Format,
     pub echo: bool,
@@ -66,14 +66,14 @@ impl Input {
     pub(super) fn prompts(&self) -> usize {
         match self {
             Self::Chat(_) => 1,
-            Self::Prompts(batch) => batch.prompts.len(),
+            Self::Batch(batch) => batch.prompts.len(),
         }
     }
 
     fn format_and_tools(&self) -> (&Format, &[Tool]) {
         match self {
             Self::Chat(chat) => (&chat.format, &chat.tools),
-            Self::Prompts(batch) => (&batch.format, &[]),
+            Self::Batch(batch) => (&batch.format, &[]),
         }
     }
 

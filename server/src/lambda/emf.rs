@@ -33,11 +33,10 @@ impl Function {
         }
         let declared: Vec<_> =
             figures.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+        let directive =
+            json!({"Namespace": "Tealight", "Dimensions": [["FunctionName"]], "Metrics": declared});
         let mut record = json!({
-            "_aws": {
-                "Timestamp": jiff::Timestamp::now().as_millisecond(),
-                "CloudWatchMetrics": [{"Namespace": "Tealight", "Dimensions": [["FunctionName"]], "Metrics": declared}],
-            },
+            "_aws": {"Timestamp": jiff::Timestamp::now().as_millisecond(), "CloudWatchMetrics": [directive]},
             "FunctionName": self.name,
             "engine_reused": timings.engine_reused,
         });

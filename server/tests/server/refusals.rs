@@ -140,12 +140,6 @@ async fn an_overflow_gives_the_limit_and_the_counts() {
 }
 
 #[tokio::test]
-async fn a_wrong_type_is_explained_in_json_terms() {
-    let error = Server::shared().refusal(CHAT, ask("Hi", json!({"max_tokens": -1})), 400).await;
-    assert!(error["message"].as_str().unwrap().ends_with("expected a whole number, 0 or more."), "{error}");
-}
-
-#[tokio::test]
 async fn an_unknown_model_is_told_the_served_name() {
     let error = Server::shared().refusal(CHAT, ask("Hi", json!({"model": "gpt-4o"})), 404).await;
     assert!(
@@ -197,6 +191,7 @@ async fn a_failure_after_the_headers_is_an_error_event() {
 async fn a_slip_is_explained_in_the_callers_terms() {
     let server = Server::shared();
     let cases = [
+        (CHAT, r#"{"max_tokens": -1}"#, "expected a whole number from 0 up, not integer `-1`."),
         (CHAT, r#"{"messages": {}}"#, "expected a list, not an object."),
         (CHAT, r#"{"messages": [["user", "Hi"]]}"#, "expected an object, not a list."),
         (CHAT, r#"{"messages": [{"role": "User"}]}"#, "`assistant`, `tool`, not `User`."),

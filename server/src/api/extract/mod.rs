@@ -33,7 +33,7 @@ impl<S: Sync> FromRequestParts<S> for RequestContext {
 
 pub struct Json<T>(pub T);
 
-/// Two views of one body. `#[serde(flatten)]` would copy the whole body and lose the names of fields at fault.
+/// Two views of one body. `#[serde(flatten)]` would copy the body and lose the names of fields at fault.
 pub struct JsonPair<A, B>(pub A, pub B);
 
 impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<App>> for Json<T> {

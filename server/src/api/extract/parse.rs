@@ -57,7 +57,7 @@ fn in_json_terms(cause: &str) -> String {
 
 fn json_term(serde_term: &str) -> &str {
     match serde_term {
-        "usize" | "u32" | "u64" => "a whole number, 0 or more",
+        "usize" | "u32" | "u64" => "a whole number from 0 up",
         "i64" => "a whole number",
         "f32" | "f64" => "a number",
         "sequence" | "a sequence" => "a list",

@@ -6,7 +6,7 @@ use crate::limits;
 /// The first allocation of a list or a map has room for four entries.
 const CONTAINER_BYTES: usize = 400;
 
-/// About how many bytes parsing will allocate, beyond the strings. Whether the text is JSON at all is left to the parser.
+/// About how many bytes parsing will allocate, beyond the strings. Broken JSON is left to the parser.
 pub fn check(json: &[u8]) -> Result<usize, ApiError> {
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(ApiError::new(ErrorKind::Invalid, "Expected a JSON object."));
