@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use jiff::Timestamp;
 
 use crate::context::RequestContext;
-use crate::embedding::EmbeddingModel;
+use crate::embedding::{self, EmbeddingModel};
 use crate::error::ApiError;
 use crate::lambda::Function;
 use crate::loader::{Lease, Loader};
@@ -40,8 +41,17 @@ impl App {
 
     /// Refuses what plainly cannot work, so that a mistake shows at start. It loads nothing.
     pub fn check(&self) -> anyhow::Result<()> {
-        let options = &self.options;
-        options.kv_cache_mb.map_or(Ok(()), |asked| memory::check_kv_cache(asked.get(), memory::total_bytes()))
+        // SeBS events bring their own model, so such a server may have none.
+        if !self.options.sebs {
+            self.model.source().check().context("cannot use --model")?;
+        }
+        if let Some(embedder) = &self.embedder {
+            embedding::check(embedder.source()).context("cannot use --embedding-model")?;
+        }
+        if let Some(asked_mb) = self.options.kv_cache_mb {
+            memory::check_kv_cache(asked_mb.get(), memory::total_bytes())?;
+        }
+        Ok(())
     }
 
     /// The language model, for a request that names it or names none.

@@ -103,7 +103,7 @@ fn system_prompts(text: &str, is_json: bool) -> anyhow::Result<Vec<String>> {
     let prompts: Vec<String> = if is_json {
         serde_json::from_str(text).context("a .json file must hold an array of strings")?
     } else {
-        vec![text.lines().collect::<Vec<_>>().join("\n").trim_matches('\n').into()]
+        vec![text.replace("\r\n", "\n").replace('\r', "\n").trim_matches('\n').into()]
     };
     ensure!(!prompts.is_empty(), "it holds no system prompt");
     ensure!(prompts.iter().all(|prompt| !prompt.trim().is_empty()), "a system prompt is empty");
@@ -122,7 +122,11 @@ mod tests {
 
     #[test]
     fn a_text_file_is_one_prompt_however_it_was_saved() {
-        for text in ["Be brief.\n\nBe kind.", "\u{feff}\r\nBe brief.\r\n\r\nBe kind.\r\n\r\n"] {
+        for text in [
+            "Be brief.\n\nBe kind.",
+            "Be brief.\r\rBe kind.\r",
+            "\u{feff}\r\nBe brief.\r\n\r\nBe kind.\r\n\r\n",
+        ] {
             assert_eq!(saved_as("a.txt", text).unwrap(), ["Be brief.\n\nBe kind."]);
         }
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use candle_transformers::models::bert;
 use serde_json::Value;
 
-use crate::text;
+use crate::{python_json, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pooling {
@@ -78,11 +78,12 @@ fn pooling(config: &Value) -> anyhow::Result<Pooling> {
 }
 
 /// A missing file is null.
-pub fn read_json(folder: &Path, name: &str) -> anyhow::Result<Value> {
-    match text::read(folder.join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Value::Null),
-        json => serde_json::from_str(&json.context(name.to_owned())?).context(name.to_owned()),
-    }
+fn read_json(folder: &Path, name: &str) -> anyhow::Result<Value> {
+    let json = match text::read(folder.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
+        json => json.context(name.to_owned())?,
+    };
+    serde_json::from_str(&python_json::standardize(&json)).context(name.to_owned())
 }
 
 #[cfg(test)]
@@ -102,6 +103,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("1_Pooling")).unwrap();
         for (name, json) in [("config.json", bert)].iter().chain(files) {
+            let json = json.to_string().replace(r#""Infinity""#, "Infinity");
             fs::write(folder.path().join(name), format!("\u{feff}{json}\r\n")).unwrap();
         }
         Config::read(folder.path()).map_err(|error| format!("{error:#}"))
@@ -109,7 +111,7 @@ mod tests {
 
     #[test]
     fn the_folder_decides_pooling_length_and_normalising() {
-        let plain = read(&[]).unwrap();
+        let plain = read(&[("tokenizer_config.json", json!({"model_max_length": "Infinity"}))]).unwrap();
         assert_eq!((plain.pooling, plain.max_tokens, plain.normalise), (Pooling::Mean, 512, true));
         for pooling in
             [json!({"pooling_mode_cls_token": true, "include_prompt": true}), json!({"pooling_mode": "cls"})]

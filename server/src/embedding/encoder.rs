@@ -9,7 +9,8 @@ use candle_transformers::models::bert::{BertModel, DTYPE};
 use tealight_kernels::MappedFile;
 use tokenizers::Tokenizer;
 
-use super::config::{Config, Pooling, read_json};
+use super::config::{Config, Pooling};
+use crate::text;
 
 /// No token stands for more text than this, so the rest of a long input need not be read.
 const MAX_TOKEN_BYTES: usize = 128;
@@ -31,8 +32,8 @@ pub struct Tokens {
 impl Encoder {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
         let config = Config::read(folder)?;
-        let mut tokenizer: Tokenizer =
-            serde_json::from_value(read_json(folder, "tokenizer.json")?).context("tokenizer.json")?;
+        let json = text::read(folder.join("tokenizer.json")).context("tokenizer.json")?;
+        let mut tokenizer: Tokenizer = serde_json::from_str(&json).context("tokenizer.json")?;
         tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
         let empty = tokenizer.encode_fast("", true).map_err(|error| anyhow!(error))?;
         let frame = empty.get_ids().try_into().context("tokenizer.json adds no start and end token")?;

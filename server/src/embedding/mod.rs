@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
+use self::config::Config;
 use self::encoder::{Encoder, Tokens};
 pub use self::threads::restart_with_threads;
 use crate::blocking::Lane;
@@ -16,6 +17,7 @@ use crate::context::RequestContext;
 use crate::error::{ApiError, ErrorKind};
 use crate::generation::Prompt;
 use crate::loader::{Load, Origin};
+use crate::store::Source;
 
 /// One input at a time, since each takes all the threads. Requests take turns, an input each.
 static INPUTS: Lane = Lane::new(1);
@@ -31,6 +33,15 @@ pub struct Embedded {
     /// How many the vector was made from.
     pub tokens: usize,
     pub truncated: bool,
+}
+
+/// Refuses a folder that lacks files or holds another kind of model. It loads nothing.
+pub fn check(source: &Source) -> anyhow::Result<()> {
+    source.check()?;
+    if let Source::Folder(folder) = source {
+        Config::read(folder)?;
+    }
+    Ok(())
 }
 
 impl Load for EmbeddingModel {

@@ -106,6 +106,23 @@ fn each_start_up_error_says_what_to_do() {
     }
 }
 
+#[test]
+fn a_local_model_that_cannot_work_is_refused_before_the_port_opens() {
+    let empty = tempfile::tempdir().unwrap();
+    for flag in ["--model", "--embedding-model"] {
+        // Tests run in the crate's folder, which has `src`.
+        for (source, cause) in [("src/typo", "src/typo"), (empty.path().to_str().unwrap(), "no model files")]
+        {
+            let complaint = complaint(&[flag, source]);
+            assert!(complaint.contains(flag) && complaint.contains(cause), "{complaint}");
+            assert!(!complaint.contains("listening"), "{complaint}");
+        }
+    }
+    let complaint = complaint(&["--embedding-model", model_folder().to_str().unwrap()]);
+    assert!(complaint.contains("must be of type `bert`"), "{complaint}");
+    Server::start(&["--sebs", "--model", empty.path().to_str().unwrap()]);
+}
+
 #[tokio::test]
 async fn a_blank_variable_is_absent_and_a_switch_is_never_guessed() {
     let blanks = ["TEALIGHT_MODEL", "TEALIGHT_THREADS", "TEALIGHT_CORS_ORIGINS", "TEALIGHT_PRELOAD"];
