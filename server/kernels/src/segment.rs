@@ -109,8 +109,7 @@ impl<'a> Segment<'a> {
         prefetch: bool,
     ) {
         if const { 4 * ROWS <= I::ACCUMULATORS } {
-            // A wide tile reads each page front to back, where the hardware prefetches better alone.
-            self.attend_in_tiles::<I, ROWS, 4>(isa, queries, states, false);
+            self.attend_in_tiles::<I, ROWS, 4>(isa, queries, states, prefetch);
         } else if const { 2 * ROWS <= I::ACCUMULATORS } {
             self.attend_in_tiles::<I, ROWS, 2>(isa, queries, states, prefetch);
         } else {
