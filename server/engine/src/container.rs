@@ -22,7 +22,7 @@ use tealight_kernels::MappedFile;
 
 use crate::ConfigError;
 
-pub const PACK_VERSION: u32 = 1;
+pub const PACK_VERSION: u32 = 2;
 pub(crate) const ALIGNMENT: usize = 64;
 
 const _: () = assert!(cfg!(target_endian = "little"), "packs are mapped as they are stored");
@@ -93,6 +93,7 @@ pub(crate) fn write_head(
 
 pub(crate) struct Container {
     pub file: MappedFile,
+    pub version: u32,
     pub checksum: Checksum,
     data_start: usize,
 }
@@ -112,7 +113,7 @@ impl Container {
         let data_start = size_of::<Preamble>() + header.len();
         let header = serde_json::from_slice(header)
             .map_err(|error| PackError::unusable(path, format!("its header cannot be read: {error}")))?;
-        Ok((header, Self { file, checksum: preamble.checksum, data_start }))
+        Ok((header, Self { file, version: preamble.version, checksum: preamble.checksum, data_start }))
     }
 
     pub fn data(&self) -> &[u8] {

@@ -6,13 +6,14 @@
 use std::{cell::RefCell, ops::Range};
 
 use candle_core::{CpuStorage, Device, InplaceOp1, Result, Tensor};
-use tealight_kernels::{Attention, Cpu, KvCache, Output, Span};
+use tealight_kernels::{Attention, Cpu, KvCache, Output, Pool, Refiner, Span};
 
 use crate::{
     Model, ModelConfig,
     calibration::InputSizes,
     config::Activation,
     layout::{Gains, Layer, Projection},
+    sampler::Logits,
 };
 
 /// Rows for one task of a row operation: enough to outweigh handing it to a thread.
@@ -117,12 +118,27 @@ impl Decoder {
     }
 
     /// The logits of some of the last batch's output rows, with the threads to sample them on.
-    pub fn logits(&mut self, model: &Model, rows: Range<usize>) -> (&mut [f32], &mut Cpu) {
+    /// With `screen`, which needs a split head, they are upper bounds that can be refined.
+    pub fn logits<'a>(
+        &'a mut self,
+        model: &'a Model,
+        rows: Range<usize>,
+        screen: bool,
+    ) -> (Vec<Logits<'a>>, &'a mut Pool) {
         let ModelConfig { hidden_size, vocab_size, .. } = *model.config();
+        let (cpu, head) = (&mut self.projector.cpu, model.matrix(&model.layout.head));
         let input = &self.scratch.normed[rows.start * hidden_size..rows.end * hidden_size];
-        let logits = sized(&mut self.scratch.logits, rows.len() * vocab_size);
-        self.projector.apply(model, &model.layout.head, input, Output::Store, logits);
-        (logits, &mut self.projector.cpu)
+        let output = sized(&mut self.scratch.logits, rows.len() * vocab_size);
+        cpu.announce(&model.matrix(&model.layout.layers[0].qkv));
+        match screen {
+            true => cpu.screen(&head, input, output),
+            false => cpu.matmul(&head, input, Output::Store, output),
+        }
+        let set = cpu.instruction_set();
+        let logits = output.chunks_mut(vocab_size).zip(input.chunks(hidden_size)).map(|(values, row)| {
+            Logits { set, values, refiner: screen.then(|| Refiner::new(set, head, row)) }
+        });
+        (logits.collect(), cpu.pool())
     }
 
     fn embed(&mut self, model: &Model, batch: &Batch) -> Result<Tensor> {

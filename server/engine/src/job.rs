@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use tealight_kernels::InstructionSet;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::{
     Event, Events, Finish, FinishReason, GenerationError, Grammar, Prefill, Request, Scores,
     drafter::Drafter,
-    sampler::Sampler,
+    sampler::{Logits, Sampler},
     scheduler::{Entry, Sequence},
     scores::score,
 };
@@ -27,7 +26,7 @@ pub(crate) struct Job {
     stop_tokens: Vec<u32>,
     top_logprobs: Option<usize>,
     candidates: Vec<u32>,
-    prompt_top_logprobs: usize,
+    prompt_top_logprobs: Option<usize>,
     deadline: Option<Instant>,
     grammar: Option<Grammar>,
     sampler: Sampler,
@@ -57,7 +56,7 @@ impl Job {
             stop_tokens: request.stop_tokens,
             top_logprobs: request.top_logprobs,
             candidates: request.candidates,
-            prompt_top_logprobs: request.score_prompt.map_or(0, |scoring| scoring.top_logprobs),
+            prompt_top_logprobs: request.score_prompt.map(|scoring| scoring.top_logprobs),
             deadline: request.deadline,
             grammar: request.grammar,
             sampler: Sampler::new(request.sampling, &request.prompt),
@@ -77,6 +76,11 @@ impl Job {
 
     pub fn start(&mut self, now: Instant) {
         self.started.get_or_insert(now);
+    }
+
+    /// Whether upper bounds on the logits will do. Scores need them all.
+    pub fn takes_bounds(&self) -> bool {
+        self.top_logprobs.is_none() && self.prompt_top_logprobs.is_none() && self.sampler.takes_bounds()
     }
 
     pub fn fail(&mut self, error: GenerationError) {
@@ -136,21 +140,21 @@ impl Job {
     /// Takes the logits of consecutive positions, from `first_position` on.
     pub fn observe<'a>(
         &mut self,
-        set: InstructionSet,
         sequence: &mut Sequence,
         first_position: usize,
-        rows: impl Iterator<Item = &'a mut [f32]>,
+        rows: impl Iterator<Item = Logits<'a>>,
     ) {
         let (mut prompt_scores, start) = (Vec::new(), Instant::now());
         for (next, logits) in (first_position + 1..).zip(rows) {
             if self.outcome.is_some() || !self.follows_from(sequence, next) {
                 break;
             }
-            if !set.sum(logits).is_finite() {
+            if !logits.set.sum(logits.values).is_finite() {
                 return self.fail(GenerationError::NotANumber);
             }
             if next < sequence.tokens.len() {
-                prompt_scores.push(score(set, logits, sequence.tokens[next], self.prompt_top_logprobs, &[]));
+                let (token, top) = (sequence.tokens[next], self.prompt_top_logprobs.unwrap_or(0));
+                prompt_scores.push(score(logits.set, logits.values, token, top, &[]));
                 sequence.next_scored = Some(next + 1).filter(|&next| next < self.prompt_len);
                 continue;
             }
@@ -158,7 +162,7 @@ impl Job {
             if next == self.prompt_len {
                 self.send_prefilled(sequence);
             }
-            self.outcome = self.generate(set, sequence, logits).transpose();
+            self.outcome = self.generate(sequence, logits).transpose();
             if start.elapsed() > DRAFT_PATIENCE {
                 break;
             }
@@ -195,25 +199,23 @@ impl Job {
     /// Adds one token, and says whether that ends the answer.
     fn generate(
         &mut self,
-        set: InstructionSet,
         sequence: &mut Sequence,
-        logits: &mut [f32],
+        logits: Logits,
     ) -> Result<Option<FinishReason>, GenerationError> {
         if self.max_tokens == 0 {
             return Ok(Some(FinishReason::Length));
         }
         if self.top_logprobs.is_some() {
-            logits.clone_into(&mut self.raw_logits);
+            logits.values.clone_into(&mut self.raw_logits);
         }
         let generated = sequence.tokens.len() - self.prompt_len;
-        self.sampler.adjust(logits);
         if generated < self.min_tokens {
-            self.stop_tokens.iter().for_each(|&token| logits[token as usize] = f32::NEG_INFINITY);
+            self.stop_tokens.iter().for_each(|&token| logits.values[token as usize] = f32::NEG_INFINITY);
         }
         if let Some(grammar) = &mut self.grammar {
-            grammar.mask(logits)?;
+            grammar.mask(logits.values)?;
         }
-        let id = self.sampler.draw(set, logits, sequence.tokens.len())?;
+        let (set, id) = (logits.set, self.sampler.draw(logits, sequence.tokens.len())?);
         sequence.tokens.push(id);
         self.sampler.record(id);
         self.drafter.record(id);

@@ -3,9 +3,14 @@
 
 use std::ops::Range;
 
-use tealight_kernels::{Format, MatrixShape};
+use tealight_kernels::{Format, GROUP, MatrixShape};
 
-use crate::{ModelConfig, Precision, container::ALIGNMENT};
+use crate::{
+    ModelConfig, Precision,
+    container::{ALIGNMENT, PACK_VERSION},
+};
+
+const EMBEDDING: &str = "model.embed_tokens";
 
 /// The gains of a norm, as f32.
 #[derive(Clone)]
@@ -58,6 +63,10 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn new(config: &ModelConfig, precision: Precision) -> Self {
+        Self::of_version(config, precision, PACK_VERSION)
+    }
+
+    pub fn of_version(config: &ModelConfig, precision: Precision, version: u32) -> Self {
         let (layer_format, vocabulary_format) = match precision {
             Precision::Q8 => (Format::Q8, Format::Q8),
             Precision::Q4 => (Format::Q4, Format::Q8),
@@ -66,24 +75,30 @@ impl Layout {
         let mut builder = Builder { config, format: layer_format, sections: Vec::new(), bytes: 0 };
         let layers = (0..config.layers.len()).map(|index| builder.layer(index)).collect();
 
-        builder.format = vocabulary_format;
+        // Version 2 split the head. Its bounds assume that no group of inputs is mostly padding.
+        let split = version >= 2 && precision != Precision::F32 && config.hidden_size.is_multiple_of(GROUP);
+        let head_format = if split { Format::Q8Split } else { vocabulary_format };
         let final_norm = builder.gains("model.norm".into(), config.hidden_size);
-        let mut table = |name: &str| {
+        let mut table = |name: &str, format| {
+            builder.format = format;
             builder.projection(vec![(name.into(), config.vocab_size)], false, config.hidden_size, false)
         };
-        let head = (!config.tied_head).then(|| table("lm_head"));
-        let embedding = table("model.embed_tokens");
-        let head = head.unwrap_or_else(|| embedding.clone());
+        let head = table(if config.tied_head { EMBEDDING } else { "lm_head" }, head_format);
+        let embedding = if config.tied_head { head.clone() } else { table(EMBEDDING, vocabulary_format) };
         Self { layers, final_norm, head, embedding, sections: builder.sections, bytes: builder.bytes }
     }
 
-    /// The projection that is used next. After the head, that is the first layer's.
+    pub fn has_split_head(&self) -> bool {
+        self.head.shape.format == Format::Q8Split
+    }
+
+    /// The projection that is used after one of a layer's.
     pub fn after(&self, projection: &Projection) -> &Projection {
         let later = self.sections[projection.index + 1..].iter().find_map(|section| match section {
-            Section::Projection(next) if projection.index != self.head.index => Some(next),
-            _ => None,
+            Section::Projection(next) => Some(next),
+            Section::Gains(_) => None,
         });
-        later.unwrap_or(&self.layers[0].qkv)
+        later.unwrap_or(&self.head)
     }
 
     pub fn parameters(&self) -> usize {

@@ -42,7 +42,7 @@ impl Model {
         pack: &Path,
     ) -> Result<Self, PackError> {
         let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
-        let layout = Layout::new(&config, precision);
+        let layout = Layout::of_version(&config, precision, container.version);
         if layout.bytes != container.data().len() {
             return Err(PackError::unusable(pack, "its data does not fit its configuration; pack it again"));
         }

@@ -94,7 +94,7 @@ fn write_projection(
     let read = |slice: &Option<Range<usize>>| checkpoint.joined(projection, "weight", &[shape.inputs], slice);
 
     let first = read(&slices[0])?;
-    let packer = match input_sizes {
+    let mut packer = match input_sizes {
         None => MatrixPacker::plain(*shape),
         Some(input_sizes) => {
             let mut energy = ColumnEnergy::new(shape.inputs);
@@ -108,10 +108,8 @@ fn write_projection(
     for slice in &slices[1..] {
         out.write_all(&packer.panels(cpu, &read(slice)?))?;
     }
-    if shape.bias {
-        out.write_all(&packer.bias(&checkpoint.joined(projection, "bias", &[], &None)?))?;
-    }
-    Ok(())
+    let bias = if shape.bias { checkpoint.joined(projection, "bias", &[], &None)? } else { Vec::new() };
+    Ok(out.write_all(&packer.tail(&bias))?)
 }
 
 /// Reads tensors, and checks them against the configuration.

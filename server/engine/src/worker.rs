@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    ops::Range,
     panic::{self, AssertUnwindSafe},
     sync::{
         Arc,
@@ -10,13 +11,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tealight_kernels::Span;
+use tealight_kernels::{Pool, Span};
 
 use crate::{
     GenerationError, Model, ModelConfig, Stats,
     decoder::{Batch, Decoder},
     engine::Shared,
     job::Job,
+    sampler::Logits,
     scheduler::{Entry, Limits, Scheduler},
 };
 
@@ -111,34 +113,29 @@ impl Worker {
     }
 
     fn compute(&mut self) -> candle_core::Result<()> {
-        let (mut batch, mut outputs, now) = (Batch::default(), Vec::new(), Instant::now());
-        for Entry { sequence, job } in &mut self.scheduler.running {
+        let (model, now) = (&self.model, Instant::now());
+        let screens = |entry: &Entry<Job>| model.layout.has_split_head() && entry.job.takes_bounds();
+        // The two kinds of row are multiplied by the head apart, so each kind must be one run.
+        let (mut screened, mut scored): (Vec<_>, Vec<_>) =
+            self.scheduler.running.iter_mut().map(Outputs::new).partition(|outputs| screens(outputs.entry));
+        let mut batch = Batch::default();
+        for Outputs { entry: Entry { sequence, job }, positions } in screened.iter_mut().chain(&mut scored) {
             if !sequence.step().is_empty() {
                 job.start(now);
             }
             let span = Span { positions: sequence.step(), pages: sequence.pages() };
-            outputs.push(batch.push(span, sequence.step_tokens(), sequence.first_output()));
+            *positions = batch.push(span, sequence.step_tokens(), sequence.first_output());
         }
-        self.decoder.forward(&self.model, &batch)?;
+        self.decoder.forward(model, &batch)?;
 
-        let (rows, vocab_size) =
-            (outputs.iter().map(ExactSizeIterator::len).sum(), self.model.config().vocab_size);
-        for first in (0..rows).step_by(LOGIT_ROWS) {
-            let (mut logits, cpu) =
-                self.decoder.logits(&self.model, first..usize::min(rows, first + LOGIT_ROWS));
-            let mut tasks = Vec::new();
-            for (entry, positions) in self.scheduler.running.iter_mut().zip(&mut outputs) {
-                let count = positions.len().min(logits.len() / vocab_size);
-                if let Some(logits) = logits.split_off_mut(..count * vocab_size).filter(|_| count > 0) {
-                    tasks.push((entry, positions.start, logits));
-                    positions.start += count;
-                }
+        let mut end = 0;
+        for (screen, outputs) in [(true, &mut screened), (false, &mut scored)] {
+            let start = end;
+            end += outputs.iter().map(|outputs| outputs.positions.len()).sum::<usize>();
+            for first in (start..end).step_by(LOGIT_ROWS) {
+                let (logits, pool) = self.decoder.logits(model, first..end.min(first + LOGIT_ROWS), screen);
+                observe(pool, outputs, logits);
             }
-            let set = cpu.instruction_set();
-            cpu.pool().for_each_chunk(&mut tasks, 1, |_, task| {
-                let (Entry { sequence, job }, position, logits) = &mut task[0];
-                job.observe(set, sequence, *position, logits.chunks_mut(vocab_size));
-            });
         }
         Ok(())
     }
@@ -184,6 +181,34 @@ impl Worker {
             ..self.stats
         });
     }
+}
+
+/// A running request, and the positions of this step whose logits it has yet to see.
+struct Outputs<'a> {
+    entry: &'a mut Entry<Job>,
+    positions: Range<usize>,
+}
+
+impl<'a> Outputs<'a> {
+    fn new(entry: &'a mut Entry<Job>) -> Self {
+        Self { entry, positions: 0..0 }
+    }
+}
+
+/// Deals the next rows of logits to their requests, which take them in parallel.
+fn observe(pool: &mut Pool, outputs: &mut [Outputs], logits: Vec<Logits>) {
+    let (mut logits, mut tasks) = (logits.into_iter(), Vec::new());
+    for Outputs { entry, positions } in outputs {
+        let (first, rows) = (positions.start, logits.by_ref().take(positions.len()).collect::<Vec<_>>());
+        positions.start += rows.len();
+        if !rows.is_empty() {
+            tasks.push((entry, first, rows));
+        }
+    }
+    pool.for_each_chunk(&mut tasks, 1, |_, task| {
+        let (Entry { sequence, job }, first, rows) = &mut task[0];
+        job.observe(sequence, *first, rows.drain(..));
+    });
 }
 
 fn panic_message(payload: &(dyn Any + Send)) -> String {

@@ -63,7 +63,7 @@ fn report(name: &str, bytes: usize, multiply_adds: usize, mut pass: impl FnMut()
 
 fn matmul(cpu: &mut Cpu, format: Format, cases: &[(String, usize)]) -> std::io::Result<()> {
     let shape = MatrixShape { outputs: 3072, inputs: 576, format, bias: false };
-    let (weights, packer) = (random(shape.outputs * shape.inputs), MatrixPacker::plain(shape));
+    let (weights, mut packer) = (random(shape.outputs * shape.inputs), MatrixPacker::plain(shape));
     let copies = WEIGHT_BYTES / shape.bytes();
     let mut file = tempfile::NamedTempFile::new()?;
     file.write_all(&[packer.head(), packer.panels(cpu, &weights)].concat().repeat(copies))?;

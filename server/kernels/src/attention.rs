@@ -18,6 +18,8 @@ const BUNDLE_QUERIES: usize = 48;
 const TASKS_PER_THREAD: usize = 4;
 /// Reading fewer key values than this takes less time than calling on another core.
 const MIN_SHARED_WORK: usize = 24_000;
+/// The same for the states of segments, when they are merged.
+const MIN_SHARED_MERGES: usize = 12;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
@@ -102,7 +104,7 @@ impl Cpu {
             }
         });
         if split {
-            self.pool.run_if(rows > 1, bundles.len(), |index| {
+            self.pool.run_if(rows > 1 || tasks.len() >= MIN_SHARED_MERGES, bundles.len(), |index| {
                 let mut parts = tasks[bundles[index].tasks.clone()].iter().map(states_of);
                 let states = parts.next().expect("a query sees at least its own segment");
                 with_isa!(set, |isa| {

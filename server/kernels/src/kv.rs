@@ -78,22 +78,44 @@ impl KvCache {
     pub(crate) fn head(&self, page: u32, layer: usize, head: usize) -> (&[Halves], &[Halves]) {
         cast_slice(&self.memory)[self.shape.head_range(page, layer, head)].split_at(self.shape.head_dim)
     }
+}
 
-    #[inline(always)]
-    fn store<I: Isa>(&mut self, isa: I, page: u32, slot: usize, layer: usize, keys_and_values: &[f32]) {
-        let KvShape { heads, head_dim, .. } = self.shape;
-        for head in 0..heads {
-            let stored =
-                &mut cast_slice_mut::<u8, Halves>(&mut self.memory)[self.shape.head_range(page, layer, head)];
-            let (keys, values) = stored.split_at_mut(head_dim);
-            let key = &keys_and_values[head * head_dim..][..head_dim];
-            let value = &keys_and_values[(heads + head) * head_dim..][..head_dim];
-            for (block, keys) in keys.chunks_mut(LANES).enumerate() {
-                for (dimension, half) in keys.iter_mut().zip(narrow(isa, &key[block * LANES..])) {
-                    dimension[slot] = half;
-                }
-                values[block * PAGE_TOKENS + slot] = narrow(isa, &value[block * LANES..]);
+/// The rows of a batch that go to one page.
+struct Run<'a> {
+    page: u32,
+    first_slot: usize,
+    rows: &'a [f32],
+}
+
+/// In the order of their pages.
+fn runs<'a>(spans: &[Span], mut qkv: &'a [f32], width: usize) -> Vec<Run<'a>> {
+    let mut runs = Vec::new();
+    for Span { positions, pages } in spans {
+        let mut position = positions.start;
+        while position < positions.end {
+            let end = positions.end.min((position + 1).next_multiple_of(PAGE_TOKENS));
+            let rows = qkv.split_off(..(end - position) * width).expect("the rows were counted");
+            runs.push(Run { page: pages[position / PAGE_TOKENS], first_slot: position % PAGE_TOKENS, rows });
+            position = end;
+        }
+    }
+    runs.sort_by_key(|run| run.page);
+    runs
+}
+
+#[inline(always)]
+fn store<I: Isa>(isa: I, shape: KvShape, page: &mut [Halves], layer: usize, slot: usize, row: &[f32]) {
+    let KvShape { heads, head_dim, .. } = shape;
+    let keys_and_values = &row[row.len() - 2 * heads * head_dim..];
+    for head in 0..heads {
+        let (keys, values) = page[shape.head_range(0, layer, head)].split_at_mut(head_dim);
+        let key = &keys_and_values[head * head_dim..][..head_dim];
+        let value = &keys_and_values[(heads + head) * head_dim..][..head_dim];
+        for (block, keys) in keys.chunks_mut(LANES).enumerate() {
+            for (dimension, half) in keys.iter_mut().zip(narrow(isa, &key[block * LANES..])) {
+                dimension[slot] = half;
             }
+            values[block * PAGE_TOKENS + slot] = narrow(isa, &value[block * LANES..]);
         }
     }
 }
@@ -110,15 +132,25 @@ impl Cpu {
     pub fn store_kv(&mut self, cache: &mut KvCache, layer: usize, spans: &[Span], qkv: &[f32], width: usize) {
         assert!(layer < cache.shape.layers);
         assert_eq!(qkv.len(), width * spans.iter().map(|span| span.positions.len()).sum::<usize>());
-        let keys_start = width - 2 * cache.shape.heads * cache.shape.head_dim;
-        let mut rows = qkv.chunks(width);
-        with_isa!(self.set, |isa| {
-            for span in spans {
-                for (position, row) in span.positions.clone().zip(&mut rows) {
-                    let page = span.pages[position / PAGE_TOKENS];
-                    cache.store(isa, page, position % PAGE_TOKENS, layer, &row[keys_start..]);
+        let (set, shape, runs) = (self.set, cache.shape, runs(spans, qkv, width));
+        // A page is a task, so that threads also share the faults of memory that is new.
+        let (mut pages, mut tasks) = (cache.memory.chunks_mut(shape.page_bytes()).enumerate(), Vec::new());
+        let mut next_page = 0;
+        for runs in runs.chunk_by(|a, b| a.page == b.page) {
+            let (page, memory) =
+                pages.nth(runs[0].page as usize - next_page).expect("the cache has the page");
+            tasks.push((runs, cast_slice_mut::<u8, Halves>(memory)));
+            next_page = page + 1;
+        }
+        self.pool.for_each_chunk(&mut tasks, 1, |_, task| {
+            let (runs, page) = &mut task[0];
+            with_isa!(set, |isa| {
+                for run in *runs {
+                    for (slot, row) in (run.first_slot..).zip(run.rows.chunks(width)) {
+                        store(isa, shape, page, layer, slot, row);
+                    }
                 }
-            }
+            });
         });
     }
 }

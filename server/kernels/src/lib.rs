@@ -1,6 +1,6 @@
 //! The CPU kernels. All of the project's `unsafe` code lives here.
 //!
-//! Each kernel is written once, over vectors of 16 lanes. An instruction set supplies a dozen lane
+//! Each kernel is written once, over vectors of 16 lanes. An instruction set supplies the lane
 //! operations and one integer tile; `isa/scalar.rs` supplies them in plain Rust and is the
 //! specification. Every sum runs in an order fixed by position, so a result has the same bits for
 //! any batch, thread count and instruction set.
@@ -10,6 +10,7 @@
 #![allow(clippy::needless_range_loop)]
 
 mod attention;
+mod block;
 mod disjoint;
 mod isa;
 mod kv;
@@ -23,6 +24,7 @@ mod pool;
 mod prefetch;
 mod quantize;
 mod rows;
+mod screen;
 mod segment;
 mod tile;
 
@@ -34,7 +36,9 @@ pub use matmul::{Activation, Output};
 pub use matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS};
 pub use pack::{ColumnEnergy, MatrixPacker, interleave_gated};
 pub use pool::Pool;
+pub use quantize::GROUP;
 pub use rows::Norm;
+pub use screen::Refiner;
 
 /// An instruction set, the threads that run it, and the scratch memory that kernels reuse.
 pub struct Cpu {

@@ -4,12 +4,14 @@ use std::{array::from_fn, iter::once};
 
 use crate::{
     Cpu, Pool,
+    block::{Codes, Q4, Q8, Split},
     disjoint::Disjoint,
     isa::{Isa, enabled, with_isa},
     lanes::{self, Floats, LANES},
-    matrix::{Block, Format, Matrix, MatrixShape, PANEL_OUTPUTS},
+    matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS},
     prefetch::{CACHE_LINE, Prefetcher},
-    quantize::{GROUP, Group, groups_in, quantize},
+    quantize::{Group, groups_in, quantize_tile},
+    screen::add_margins,
     tile::{Columns, TILE_ROWS, products, with_rows},
 };
 
@@ -56,28 +58,19 @@ impl Cpu {
 
     /// Multiplies each row of `input` by the matrix, into the same row of `output`.
     pub fn matmul(&mut self, matrix: &Matrix, input: &[f32], mode: Output, output: &mut [f32]) {
-        let MatrixShape { inputs, outputs, format, .. } = matrix.shape;
-        let rows = input.len() / inputs;
-        let width = output.len().checked_div(rows).unwrap_or(0);
-        assert!(input.len() == rows * inputs && output.len() == rows * width, "ragged rows");
-        if rows == 0 {
-            return;
-        }
-        let gated = matches!(mode, Output::Gated(_));
-        assert_eq!(outputs, if gated { MatrixShape::gated_outputs(width) } else { width });
-
-        let product = Product { matrix: *matrix, rows, mode, width, output: Disjoint::new(output) };
+        let Some(product) = Product::new(matrix, input, mode, output) else { return };
         let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
-        with_isa!(self.set, |isa| match format {
-            Format::Q8 => product.run_quantized::<_, 2>(isa, pool, input, scratch),
-            Format::Q4 => product.run_quantized::<_, 1>(isa, pool, input, scratch),
+        with_isa!(self.set, |isa| match matrix.shape.format {
+            Format::Q8 => product.run_quantized::<_, Q8>(isa, pool, input, scratch, &[]),
+            Format::Q8Split => product.run_quantized::<_, Split>(isa, pool, input, scratch, &[]),
+            Format::Q4 => product.run_quantized::<_, Q4>(isa, pool, input, scratch, &[]),
             Format::F32 =>
                 pool.run(matrix.shape.panels(), move |panel| product.float_panel(isa, panel, input)),
         });
     }
 }
 
-struct Product<'a> {
+pub(crate) struct Product<'a> {
     matrix: Matrix<'a>,
     rows: usize,
     mode: Output,
@@ -85,49 +78,62 @@ struct Product<'a> {
     output: Disjoint<'a, f32>,
 }
 
-impl Product<'_> {
-    fn run_quantized<I: Isa, const PLANES: usize>(
+impl<'a> Product<'a> {
+    /// Checks the shapes. `None` if there are no rows.
+    pub fn new(matrix: &Matrix<'a>, input: &[f32], mode: Output, output: &'a mut [f32]) -> Option<Self> {
+        let MatrixShape { inputs, outputs, .. } = matrix.shape;
+        let rows = input.len() / inputs;
+        let width = output.len().checked_div(rows).unwrap_or(0);
+        assert!(input.len() == rows * inputs && output.len() == rows * width, "ragged rows");
+        let gated = matches!(mode, Output::Gated(_));
+        assert!(rows == 0 || outputs == if gated { MatrixShape::gated_outputs(width) } else { width });
+        (rows > 0).then(|| Self { matrix: *matrix, rows, mode, width, output: Disjoint::new(output) })
+    }
+
+    /// `spreads` are empty, unless the products are to become bounds.
+    pub fn run_quantized<I: Isa, C: Codes<'a>>(
         self,
         isa: I,
         pool: &mut Pool,
         input: &[f32],
         scratch: &mut Vec<Floats>,
+        spreads: &[f32],
     ) {
-        let (Matrix { shape, input_scales, .. }, groups) = (self.matrix, self.matrix.shape.groups());
+        let (matrix, groups) = (self.matrix, self.matrix.shape.groups());
         let quantized = groups_in::<I>(scratch, self.rows * groups);
-        // Rows are stored a tile at a time, and within a tile group by group, as `dot` reads them.
         pool.for_each_chunk(quantized, I::DOT_ROWS * groups, move |index, tile| {
-            enabled!(isa, {
-                let (rows, input) = (tile.len() / groups, &input[index * I::DOT_ROWS * shape.inputs..]);
-                for (row, values) in input.chunks(shape.inputs).take(rows).enumerate() {
-                    for (group, (values, scales)) in values.chunks(GROUP).zip(input_scales).enumerate() {
-                        tile[group * rows + row] = quantize(isa, values, scales);
-                    }
-                }
-            })
+            let input = &input[index * I::DOT_ROWS * matrix.shape.inputs..];
+            enabled!(isa, quantize_tile(isa, &matrix, input, tile));
         });
         let quantized = &*quantized;
-        pool.run(shape.panels(), move |panel| self.quantized_panel::<I, PLANES>(isa, panel, quantized));
+        pool.run(matrix.shape.panels(), move |panel| {
+            self.quantized_panel::<I, C>(isa, panel, quantized, spreads)
+        });
     }
 
-    fn quantized_panel<I: Isa, const PLANES: usize>(
+    fn quantized_panel<I: Isa, C: Codes<'a>>(
         &self,
         isa: I,
         panel: usize,
         quantized: &[Group<I::Steps>],
+        spreads: &[f32],
     ) {
-        let blocks = self.matrix.panel::<Block<PLANES>>(panel);
+        let (bytes, groups) = (self.matrix.panel::<u8>(panel), self.matrix.shape.groups());
         // The next panel is fetched evenly over this one's passes. A single pass is left to the
         // hardware, which is a fifth faster without help on Zen 4.
-        let (passes, next) = (self.rows.div_ceil(I::DOT_ROWS), blocks.as_ptr_range().end.addr());
-        let lines = if passes == 1 { 0 } else { (size_of::<Block<PLANES>>() / CACHE_LINE).div_ceil(passes) };
-        let mut next_panel = Prefetcher(next..next + size_of_val(blocks));
-        let tiles = quantized.chunks(I::DOT_ROWS * blocks.len());
+        let (passes, next) = (self.rows.div_ceil(I::DOT_ROWS), bytes.as_ptr_range().end.addr());
+        let lines = if passes == 1 { 0 } else { bytes.len().div_ceil(CACHE_LINE * groups * passes) };
+        let mut next_panel = Prefetcher(next..next + bytes.len());
+        let tiles = quantized.chunks(I::DOT_ROWS * groups);
         for (first_row, tile) in (0..self.rows).step_by(I::DOT_ROWS).zip(tiles) {
             with_rows!(I::DOT_ROWS.min(self.rows - first_row), |ROWS| enabled!(isa, {
-                let sums = quantized_tile::<I, ROWS, PLANES>(isa, blocks, tile.as_chunks().0, || {
-                    next_panel.fetch(lines)
-                });
+                let (blocks, tile) = (|| C::panel(&self.matrix, panel), tile.as_chunks::<ROWS>().0);
+                let mut sums = quantized_tile(isa, blocks(), tile, || next_panel.fetch(lines));
+                if !spreads.is_empty() {
+                    for row in 0..ROWS {
+                        add_margins(isa, blocks(), &spreads[(first_row + row) * groups..], &mut sums[row]);
+                    }
+                }
                 self.write(isa, panel, first_row, &sums);
             }));
         }
@@ -168,18 +174,18 @@ impl Product<'_> {
 }
 
 #[inline(always)]
-fn quantized_tile<I: Isa, const ROWS: usize, const PLANES: usize>(
+pub(crate) fn quantized_tile<'a, I: Isa, const ROWS: usize>(
     isa: I,
-    blocks: &[Block<PLANES>],
+    blocks: impl Iterator<Item = impl Codes<'a>>,
     groups: &[[Group<I::Steps>; ROWS]],
     mut before_block: impl FnMut(),
 ) -> [[I::Lanes; 2]; ROWS] {
     let mut sums = [[isa.splat(0.0); 2]; ROWS];
-    for (block, rows) in blocks.iter().zip(groups) {
+    for (block, rows) in blocks.zip(groups) {
         before_block();
         let dots = isa.dot(block, rows);
         for half in 0..2 {
-            let weight_scales = isa.load_f16(&block.scales[half]);
+            let weight_scales = isa.load_f16(&block.scales()[half]);
             for row in 0..ROWS {
                 let scales = isa.mul(weight_scales, isa.splat(rows[row].scale));
                 sums[row][half] = isa.mul_add(dots[row][half], scales, sums[row][half]);

@@ -1,72 +1,30 @@
 //! How a weight matrix lies in memory. The layout is the same for every instruction set.
 //!
-//! A matrix is its input scales (unless it is f32), then its panels, then its bias if it has one.
+//! A matrix is its input scales (unless it is f32), its panels, their remainders (if it is split)
+//! and its bias (if it has one).
 //! A panel holds all the weights of 32 outputs, with each lane of a vector serving one output.
 
-use bytemuck::{Pod, Zeroable, cast_slice};
-use half::f16;
+use bytemuck::{Pod, cast_slice};
 
 use crate::{
     Cpu,
+    block::{Block, Codes, Q4, Q8, QUADS, Remainders, Split},
     isa::{Isa, with_isa},
     lanes::{self, Floats, LANES},
     quantize::{GROUP, rotate},
 };
 
 pub const PANEL_OUTPUTS: usize = 2 * LANES;
-/// Integer dot-product instructions take four neighbouring inputs to a lane.
-pub(crate) const QUADS: usize = GROUP / 4;
-
-/// What a 4-bit code stands for. Rotated weights are close to normal, and these are the
-/// least-squares (Lloyd-Max) levels for a normal distribution.
-pub(crate) const Q4_LEVELS: [i8; 16] =
-    [-127, -96, -75, -58, -44, -31, -18, -6, 6, 18, 31, 44, 58, 75, 96, 127];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// 8.25 bits a weight.
     Q8,
+    /// Q8 with the high and the low four bits of the weights stored apart, for [`Cpu::screen`].
+    Q8Split,
     /// 4.25 bits a weight.
     Q4,
     F32,
-}
-
-/// The weights of 32 outputs for one group of inputs, with one scale for each output.
-///
-/// A plane is 16 lanes of four bytes. Q8 has a plane for each half of the outputs. Q4 has one
-/// plane, whose low nibbles serve the first half and whose high nibbles serve the second.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct Block<const PLANES: usize> {
-    pub scales: [[f16; LANES]; 2],
-    pub codes: [[[u8; 64]; PLANES]; QUADS],
-}
-
-// SAFETY: both fields are arrays of plain numbers, of even size, so there is no padding.
-unsafe impl<const PLANES: usize> Zeroable for Block<PLANES> {}
-// SAFETY: as above, and every bit pattern is a valid f16 or u8.
-unsafe impl<const PLANES: usize> Pod for Block<PLANES> {}
-
-impl<const PLANES: usize> Block<PLANES> {
-    /// The integer weights of one of the 32 outputs.
-    pub fn weights(&self, output: usize) -> [i8; GROUP] {
-        let (half, lane) = (output / LANES, output % LANES);
-        std::array::from_fn(|input| {
-            let code = self.codes[input / 4][half % PLANES][lane * 4 + input % 4];
-            if PLANES == 2 { code as i8 } else { Q4_LEVELS[usize::from(code >> (4 * half) & 15)] }
-        })
-    }
-
-    /// Fills in one output of a zeroed block.
-    #[inline(always)]
-    pub fn set(&mut self, output: usize, scale: f16, codes: &[u8; GROUP]) {
-        let (half, lane) = (output / LANES, output % LANES);
-        self.scales[half][lane] = scale;
-        let shift = if PLANES == 2 { 0 } else { 4 * half };
-        for (input, code) in codes.iter().enumerate() {
-            self.codes[input / 4][half % PLANES][lane * 4 + input % 4] |= code << shift;
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +39,7 @@ impl MatrixShape {
     /// The packed size, always a whole number of cache lines.
     pub fn bytes(&self) -> usize {
         let bias_bytes = usize::from(self.bias) * PANEL_OUTPUTS * size_of::<f32>();
-        self.scale_bytes() + self.panels() * (self.panel_bytes() + bias_bytes)
+        self.scale_bytes() + self.panels() * (self.panel_bytes() + self.remainder_bytes() + bias_bytes)
     }
 
     /// The outputs of a matrix that [`crate::interleave_gated`] makes from two of `width` each.
@@ -104,9 +62,13 @@ impl MatrixShape {
     pub(crate) fn panel_bytes(&self) -> usize {
         match self.format {
             Format::Q8 => self.groups() * size_of::<Block<2>>(),
-            Format::Q4 => self.groups() * size_of::<Block<1>>(),
+            Format::Q4 | Format::Q8Split => self.groups() * size_of::<Block<1>>(),
             Format::F32 => self.inputs * PANEL_OUTPUTS * size_of::<f32>(),
         }
+    }
+
+    fn remainder_bytes(&self) -> usize {
+        if self.format == Format::Q8Split { self.groups() * size_of::<Remainders>() } else { 0 }
     }
 }
 
@@ -117,6 +79,7 @@ pub struct Matrix<'a> {
     /// What each input is multiplied by before it is rotated. The weights carry the inverse.
     pub(crate) input_scales: &'a [[f32; GROUP]],
     panels: &'a [u8],
+    remainders: &'a [Remainders],
     /// Empty without a bias.
     pub(crate) bias: &'a [[Floats; 2]],
 }
@@ -127,8 +90,15 @@ impl<'a> Matrix<'a> {
         assert!(shape.inputs > 0 && shape.outputs > 0, "{shape:?} is empty");
         assert_eq!(bytes.len(), shape.bytes(), "wrong size for {shape:?}");
         let (scales, rest) = bytes.split_at(shape.scale_bytes());
-        let (panels, bias) = rest.split_at(shape.panels() * shape.panel_bytes());
-        Self { shape, input_scales: cast_slice(scales), panels, bias: cast_slice(bias) }
+        let (panels, rest) = rest.split_at(shape.panels() * shape.panel_bytes());
+        let (remainders, bias) = rest.split_at(shape.panels() * shape.remainder_bytes());
+        Self {
+            shape,
+            input_scales: cast_slice(scales),
+            panels,
+            remainders: cast_slice(remainders),
+            bias: cast_slice(bias),
+        }
     }
 
     /// Blocks for a quantized matrix. For f32, a vector per input, for each half in turn.
@@ -139,11 +109,24 @@ impl<'a> Matrix<'a> {
     }
 
     #[inline(always)]
-    fn restore_row<I: Isa, const PLANES: usize>(&self, isa: I, output: usize, row: &mut [f32]) {
-        let (blocks, output) = (self.panel::<Block<PLANES>>(output / PANEL_OUTPUTS), output % PANEL_OUTPUTS);
-        for ((block, scales), row) in blocks.iter().zip(self.input_scales).zip(row.chunks_mut(GROUP)) {
-            let scale = block.scales[output / LANES][output % LANES].to_f32();
-            let weights = rotate(isa, &block.weights(output).map(f32::from), &[scale; GROUP]);
+    pub(crate) fn remainders(&self, panel: usize) -> &'a [Remainders] {
+        &self.remainders[panel * self.shape.groups()..][..self.shape.groups()]
+    }
+
+    #[inline(always)]
+    fn restore_row<I: Isa, C: Codes<'a>>(&self, isa: I, output: usize, row: &mut [f32]) {
+        let (blocks, half, lane) =
+            (C::panel(self, output / PANEL_OUTPUTS), output / LANES % 2, output % LANES);
+        for ((block, scales), row) in blocks.zip(self.input_scales).zip(row.chunks_mut(GROUP)) {
+            let mut codes = [[0; 4]; QUADS];
+            for quad in 0..QUADS {
+                codes[quad] = isa.to_bytes(block.weights(isa, quad, half)).as_chunks().0[lane];
+            }
+            let mut steps = [0.0; GROUP];
+            for (step, code) in steps.iter_mut().zip(codes.as_flattened()) {
+                *step = f32::from((code ^ I::SIGN_FLIP) as i8);
+            }
+            let weights = rotate(isa, &steps, &[block.scales()[half][lane].to_f32(); GROUP]);
             for ((weights, scales), row) in
                 weights.iter().zip(scales.as_chunks().0).zip(row.chunks_mut(LANES))
             {
@@ -163,8 +146,9 @@ impl Cpu {
             let output = outputs[index] as usize;
             assert!(output < matrix.shape.outputs, "there is no output {output}");
             match format {
-                Format::Q8 => with_isa!(set, |isa| matrix.restore_row::<_, 2>(isa, output, row)),
-                Format::Q4 => with_isa!(set, |isa| matrix.restore_row::<_, 1>(isa, output, row)),
+                Format::Q8 => with_isa!(set, |isa| matrix.restore_row::<_, Q8>(isa, output, row)),
+                Format::Q8Split => with_isa!(set, |isa| matrix.restore_row::<_, Split>(isa, output, row)),
+                Format::Q4 => with_isa!(set, |isa| matrix.restore_row::<_, Q4>(isa, output, row)),
                 Format::F32 => {
                     let half = &matrix.panel::<Floats>(output / PANEL_OUTPUTS)[output / LANES % 2 * inputs..];
                     row.iter_mut().zip(half).for_each(|(value, weights)| *value = weights[output % LANES]);

@@ -1,13 +1,14 @@
 //! Turns f32 weights into a packed matrix, a slice of outputs at a time.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, zeroed_vec};
 use half::f16;
 
 use crate::{
     Cpu,
+    block::{Block, Q4_LEVELS, Remainders},
     isa::{Isa, with_isa},
     lanes::{Floats, LANES, ROUNDER},
-    matrix::{Block, Format, MatrixShape, PANEL_OUTPUTS, Q4_LEVELS},
+    matrix::{Format, MatrixShape, PANEL_OUTPUTS},
     quantize::{GROUP, GROUP_VECTORS, rotate},
 };
 
@@ -63,19 +64,21 @@ fn median(values: &[f64]) -> f64 {
     *values.to_vec().select_nth_unstable_by(values.len() / 2, f64::total_cmp).1
 }
 
-/// The packed matrix is `head()`, then `panels()` of every slice in order, then `bias()`.
+/// The packed matrix is `head()`, then `panels()` of every slice in order, then `tail()`.
 pub struct MatrixPacker {
     shape: MatrixShape,
     weight_scales: Vec<[f32; GROUP]>,
     /// How many scales are tried for each group.
     tries: usize,
+    /// Of a split matrix, which stores them after all of its panels.
+    remainders: Vec<Remainders>,
 }
 
 impl MatrixPacker {
     /// Packs quickly, with more rounding error than there need be. For f32 there is none.
     pub fn plain(shape: MatrixShape) -> Self {
         let groups = if shape.format == Format::F32 { 0 } else { shape.groups() };
-        Self { shape, weight_scales: vec![[1.0; GROUP]; groups], tries: 1 }
+        Self { shape, weight_scales: vec![[1.0; GROUP]; groups], tries: 1, remainders: Vec::new() }
     }
 
     /// `energy` has seen all the weights, and `input_sizes` are the inputs' typical magnitudes.
@@ -99,28 +102,49 @@ impl MatrixPacker {
     }
 
     /// `rows` has an output's weights in each row. Only the last slice may end within a panel.
-    pub fn panels(&self, cpu: &mut Cpu, rows: &[f32]) -> Vec<u8> {
+    pub fn panels(&mut self, cpu: &mut Cpu, rows: &[f32]) -> Vec<u8> {
         assert!(rows.len().is_multiple_of(self.shape.inputs));
-        let sources: Vec<&[f32]> = rows.chunks(PANEL_OUTPUTS * self.shape.inputs).collect();
-        let panel_words = self.shape.panel_bytes() / size_of::<u32>();
-        let (set, mut words) = (cpu.set, vec![0u32; sources.len() * panel_words]);
-        cpu.pool.for_each_chunk(&mut words, panel_words, |index, panel| match self.shape.format {
-            Format::Q8 => {
-                with_isa!(set, |isa| self.quantize::<_, 2>(isa, sources[index], cast_slice_mut(panel)))
+        match self.shape.format {
+            Format::Q8 => cast_slice(&self.blocks::<2>(cpu, rows)).to_vec(),
+            Format::Q4 => cast_slice(&self.blocks::<1>(cpu, rows)).to_vec(),
+            Format::Q8Split => {
+                let (high, low): (Vec<_>, Vec<_>) = self.blocks(cpu, rows).iter().map(Block::split).unzip();
+                self.remainders.extend(low);
+                cast_slice(&high).to_vec()
             }
-            Format::Q4 => {
-                with_isa!(set, |isa| self.quantize::<_, 1>(isa, sources[index], cast_slice_mut(panel)))
+            Format::F32 => {
+                let transpose = |rows: &[f32], panel: &mut [Floats]| self.transpose(rows, panel);
+                cast_slice(&self.each_panel(cpu, rows, 2 * self.shape.inputs, transpose)).to_vec()
             }
-            Format::F32 => self.transpose(sources[index], cast_slice_mut(panel)),
-        });
-        cast_slice(&words).to_vec()
+        }
     }
 
-    pub fn bias(&self, bias: &[f32]) -> Vec<u8> {
-        assert!(self.shape.bias && bias.len() == self.shape.outputs);
-        let mut bytes = cast_slice(bias).to_vec();
-        bytes.resize(self.shape.panels() * PANEL_OUTPUTS * size_of::<f32>(), 0);
-        bytes
+    /// `bias` is empty for a matrix that has none.
+    pub fn tail(self, bias: &[f32]) -> Vec<u8> {
+        assert_eq!(bias.len(), if self.shape.bias { self.shape.outputs } else { 0 });
+        let padding = vec![0.0f32; bias.len().next_multiple_of(PANEL_OUTPUTS) - bias.len()];
+        [cast_slice(&self.remainders), cast_slice(bias), cast_slice(&padding)].concat()
+    }
+
+    fn blocks<const PLANES: usize>(&self, cpu: &mut Cpu, rows: &[f32]) -> Vec<Block<PLANES>> {
+        let set = cpu.set;
+        self.each_panel(cpu, rows, self.shape.groups(), |rows, panel| {
+            with_isa!(set, |isa| self.quantize(isa, rows, panel));
+        })
+    }
+
+    /// Has `fill` turn each panel's rows into `len` items, which start as zeros.
+    fn each_panel<T: Pod + Send>(
+        &self,
+        cpu: &mut Cpu,
+        rows: &[f32],
+        len: usize,
+        fill: impl Fn(&[f32], &mut [T]) + Sync,
+    ) -> Vec<T> {
+        let sources: Vec<&[f32]> = rows.chunks(PANEL_OUTPUTS * self.shape.inputs).collect();
+        let mut items = zeroed_vec(sources.len() * len);
+        cpu.pool.for_each_chunk(&mut items, len, |index, panel| fill(sources[index], panel));
+        items
     }
 
     fn transpose(&self, rows: &[f32], panel: &mut [Floats]) {

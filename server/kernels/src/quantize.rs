@@ -5,11 +5,13 @@
 //! all 64. The weights were turned the same way when they were packed, so products do not change.
 
 use crate::{
+    Matrix,
     isa::Isa,
     lanes::{self, Floats, LANES, ROUNDER},
 };
 
-pub(crate) const GROUP: usize = 64;
+/// How many inputs share a scale.
+pub const GROUP: usize = 64;
 pub(crate) const GROUP_VECTORS: usize = GROUP / LANES;
 
 /// 64 rotated activations of one row, as whole steps of `scale`.
@@ -67,14 +69,28 @@ pub(crate) fn rotate<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> [
     hadamard(isa, group)
 }
 
+/// Fills `tile` from the first rows of `input`: group by group, as [`Isa::dot`] reads them.
 #[inline(always)]
-pub(crate) fn quantize<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> Group<I::Steps> {
+pub(crate) fn quantize_tile<I: Isa>(isa: I, matrix: &Matrix, input: &[f32], tile: &mut [Group<I::Steps>]) {
+    let rows = tile.len() / matrix.shape.groups();
+    for (row, values) in input.chunks(matrix.shape.inputs).take(rows).enumerate() {
+        for (group, (values, scales)) in values.chunks(GROUP).zip(matrix.input_scales).enumerate() {
+            tile[group * rows + row] = quantize(isa, values, scales);
+        }
+    }
+}
+
+#[inline(always)]
+fn quantize<I: Isa>(isa: I, values: &[f32], scales: &[f32; GROUP]) -> Group<I::Steps> {
     let mut rotated = rotate(isa, values, scales);
     let zero = isa.splat(0.0);
     // The floor keeps the division finite for a group of zeros.
     let mut peak = isa.splat(1e-30);
     for vector in rotated {
-        peak = isa.max(peak, isa.max(isa.sub(zero, vector), vector));
+        // Neighbours must fit the range together too, since AVX2 sums their products in 16 bits.
+        for values in [vector, isa.add(vector, isa.exchange::<1>(vector))] {
+            peak = isa.max(peak, isa.max(isa.sub(zero, values), values));
+        }
     }
     let peak = lanes::first(isa, lanes::greatest(isa, peak));
 

@@ -61,7 +61,8 @@ impl Sampler {
             panels.values().iter().position(|&logit| logit == peak)
         } else if self.truncates() {
             set.exponentiate(panels.values(), peak, 1.0 / temperature);
-            let (tokens, weights): (Vec<_>, Vec<_>) = self.likeliest(set, panels.values()).into_iter().unzip();
+            let (tokens, weights): (Vec<_>, Vec<_>) =
+                self.likeliest(set, panels.values()).into_iter().unzip();
             pick(&weights, random.random()).map(|index| tokens[index] as usize)
         } else {
             panels.race(peak, 1.0 / temperature, &mut random)
@@ -128,7 +129,10 @@ mod tests {
     const CHANCES: [f32; 4] = [0.5, 0.3, 0.15, 0.05];
 
     fn draw(sampler: &Sampler, logits: &[f32], position: usize) -> Result<u32, GenerationError> {
-        sampler.draw(Logits { set: InstructionSet::fastest(), values: &mut logits.to_vec(), refiner: None }, position)
+        sampler.draw(
+            Logits { set: InstructionSet::fastest(), values: &mut logits.to_vec(), refiner: None },
+            position,
+        )
     }
 
     #[track_caller]

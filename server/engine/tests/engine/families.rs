@@ -9,7 +9,7 @@ use candle_core::{DType, Device};
 use serde_json::{Value, json};
 use tealight_engine::*;
 
-use crate::support::{PRECISIONS, Tensors, answer, mean_error, open, with_file};
+use crate::support::{PRECISIONS, TINY, answer, mean_error, open, with_file};
 
 /// The references hold every token's log-probability at each of this many positions.
 const STRIDE: usize = 13;
@@ -146,11 +146,11 @@ fn tensors_that_the_configuration_does_not_explain_are_refused() {
 
 #[test]
 fn a_saved_copy_of_a_tied_head_and_saved_frequencies_change_nothing() {
-    let mut tensors = Tensors::tiny();
+    let mut tensors = TINY.tensors();
     tensors.0.insert("lm_head.weight".into(), tensors.0["model.embed_tokens.weight"].clone());
     tensors.0.insert("model.layers.0.self_attn.rotary_emb.inv_freq".into(), (vec![1], vec![1.0]));
-    let bytes = packed(&crate::support::config(), &tensors, Precision::Q8).unwrap();
-    assert!(bytes == crate::support::packed(Precision::Q8));
+    let bytes = packed(&TINY.config(), &tensors, Precision::Q8).unwrap();
+    assert!(bytes == TINY.packed(Precision::Q8));
 }
 
 fn gguf_refusal(bytes: &[u8]) -> Option<String> {

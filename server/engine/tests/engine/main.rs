@@ -6,4 +6,5 @@ mod oracle;
 mod packs;
 mod requests;
 mod same_bits;
+mod screening;
 mod support;

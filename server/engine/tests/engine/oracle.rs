@@ -11,10 +11,10 @@ use crate::support::*;
 pub const ERROR_LIMITS: [(Precision, f32); 3] =
     [(Precision::F32, 5e-4), (Precision::Q8, 0.03), (Precision::Q4, 0.4)];
 
-pub fn oracle_logprobs(tokens: &[u32]) -> candle_core::Result<Vec<f32>> {
+pub fn oracle_logprobs(model: &Sizes, tokens: &[u32]) -> candle_core::Result<Vec<f32>> {
     let tensor = |(name, (shape, values))| Ok((name, Tensor::from_vec(values, shape, &Device::Cpu)?));
-    let tensors = Tensors::tiny().0.into_iter().map(tensor).collect::<candle_core::Result<_>>()?;
-    let config = serde_json::from_str::<LlamaConfig>(&config_json()).unwrap().into_config(false);
+    let tensors = model.tensors().0.into_iter().map(tensor).collect::<candle_core::Result<_>>()?;
+    let config = serde_json::from_str::<LlamaConfig>(&model.config_json()).unwrap().into_config(false);
     let llama = Llama::load(VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu), &config)?;
     let mut cache = Cache::new(true, DType::F32, &config, &Device::Cpu)?;
     let step = |(position, pair): (usize, &[u32])| {
@@ -27,7 +27,7 @@ pub fn oracle_logprobs(tokens: &[u32]) -> candle_core::Result<Vec<f32>> {
 #[test]
 fn every_precision_follows_candle_transformers() {
     let prompt = tokens(1, 300);
-    let expected = oracle_logprobs(&prompt).unwrap();
+    let expected = oracle_logprobs(&TINY, &prompt).unwrap();
     for (precision, limit) in ERROR_LIMITS {
         let error = mean_error(&logprobs(&engine(precision, EngineOptions::default()), &prompt), &expected);
         assert!(error < limit, "{precision} is off by {error}");

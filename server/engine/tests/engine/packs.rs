@@ -9,55 +9,71 @@ use crate::{
     support::*,
 };
 
-fn released(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests", "packs", "v1", name].iter().collect()
+/// The format versions, and the model whose packs each one wrote on x64. Never make them again.
+const RELEASES: [(&str, Sizes); 2] = [("v1", TINY), ("v2", SPLIT)];
+
+fn released(version: &str, name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests", "packs", version, name].iter().collect()
 }
 
-/// The files were written on x64, by format version 1, from the tiny model. Never make them again.
 #[test]
-fn packs_of_format_version_1_still_open() {
+fn packs_of_every_format_version_still_open() {
+    assert_eq!(RELEASES.len(), PACK_VERSION as usize);
     let prompt = tokens(1, 40);
-    let expected = oracle_logprobs(&prompt).unwrap();
-    for (precision, limit) in ERROR_LIMITS {
-        let model = Model::open(&released(&format!("{precision}.pack"))).unwrap();
-        assert_eq!(model.precision(), precision);
-        let found = logprobs(&Engine::start(model, EngineOptions::default()).unwrap(), &prompt);
-        assert!(mean_error(&found, &expected) < limit, "{precision}");
+    for (version, sizes) in RELEASES {
+        let expected = oracle_logprobs(&sizes, &prompt).unwrap();
+        for (precision, limit) in ERROR_LIMITS {
+            let model = Model::open(&released(version, &format!("{precision}.pack"))).unwrap();
+            assert_eq!(model.precision(), precision);
+            let found = logprobs(&Engine::start(model, EngineOptions::default()).unwrap(), &prompt);
+            // The limits are the tiny model's. The split one has larger logits, and no padding to spread errors over.
+            let (error, limit) =
+                (mean_error(&found, &expected), if version == "v1" { limit } else { 2.0 * limit });
+            assert!(error < limit, "{version} {precision} is off by {error}");
+        }
     }
 }
 
+/// An earlier build may have rounded its keys and values differently, so the scores are only close.
 #[test]
-fn prefixes_of_format_version_1_are_still_used() {
-    let [cold, warm] = [None, Some(released("warm.pack"))].map(|warm_prefixes| {
-        let options = EngineOptions { warm_prefixes, ..EngineOptions::default() };
-        answer(
-            &Engine::start(Model::open(&released("q8.pack")).unwrap(), options).unwrap(),
-            request(tokens(1, 40), 8),
-        )
-    });
-    assert_eq!((warm.cached_tokens, warm.content()), (32, cold.content()));
+fn prefixes_of_every_format_version_are_still_used() {
+    for (version, _) in RELEASES {
+        let [cold, warm] = [None, Some(released(version, "warm.pack"))].map(|warm_prefixes| {
+            let options = EngineOptions { warm_prefixes, ..EngineOptions::default() };
+            let engine = Engine::start(Model::open(&released(version, "q8.pack")).unwrap(), options).unwrap();
+            let score_prompt = Some(PromptScoring { from: 33, top_logprobs: 0 });
+            let scored =
+                answer(&engine, Request { prompt: tokens(1, 60), score_prompt, ..Request::default() });
+            (
+                scored.cached_tokens,
+                scored.prompt_scores.iter().map(|scores| scores.logprob).collect::<Vec<_>>(),
+            )
+        });
+        assert_eq!((cold.0, warm.0), (0, 32));
+        assert!(mean_error(&warm.1, &cold.1) < 0.02, "{version}");
+    }
 }
 
 #[test]
 fn the_size_and_parameters_are_known_beforehand() {
     for precision in PRECISIONS {
-        assert_eq!(packed_size(&config(), precision), packed(precision).len() as u64);
+        assert_eq!(packed_size(&TINY.config(), precision), TINY.packed(precision).len() as u64);
     }
     assert_eq!(
-        config().parameters(),
-        Tensors::tiny().0.values().map(|(_, values)| values.len()).sum::<usize>()
+        TINY.config().parameters(),
+        TINY.tensors().0.values().map(|(_, values)| values.len()).sum::<usize>()
     );
 }
 
 #[test]
 fn damage_is_refused_with_its_cause() {
-    let good = packed(Precision::Q8);
+    let good = TINY.packed(Precision::Q8);
     let refusal = |bytes: &[u8]| open(bytes).err().expect("a damaged pack opened").to_string();
     assert!(refusal(b"").contains("not a file of this kind"));
     assert!(refusal(&good[..100]).contains("cut short"));
     assert!(refusal(&good[..good.len() - 1]).contains("cut short"));
     assert!(refusal(&[&good[..], &[0]].concat()).contains("too long"));
-    assert!(refusal(&[&good[..8], &[2], &good[9..]].concat()).contains("format version 2"));
+    assert!(refusal(&[&good[..8], &[99], &good[9..]].concat()).contains("format version 99"));
 
     let header_end = 56 + usize::from(u16::from_le_bytes([good[12], good[13]]));
     for at in 0..header_end {
@@ -71,9 +87,9 @@ fn damage_is_refused_with_its_cause() {
 fn a_checkpoint_that_does_not_fit_is_refused_by_tensor() {
     const NAME: &str = "model.layers.1.mlp.up_proj.weight";
     let refusal = |damage: fn(&mut Tensors)| {
-        let mut tensors = Tensors::tiny();
+        let mut tensors = TINY.tensors();
         damage(&mut tensors);
-        let message = pack(&config(), &tensors, Precision::Q8, &mut Vec::new()).unwrap_err().to_string();
+        let message = pack(&TINY.config(), &tensors, Precision::Q8, &mut Vec::new()).unwrap_err().to_string();
         assert!(message.contains(NAME), "{message}");
         message
     };

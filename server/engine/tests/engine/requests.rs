@@ -85,7 +85,7 @@ fn bad_requests_are_refused_whole() {
 #[test]
 fn the_context_follows_the_budget_unless_it_was_asked_for() {
     assert_eq!(engine(Precision::Q8, with_budget(100)).max_model_len(), 96);
-    let start = |options| Engine::start(open(&packed(Precision::Q8)).unwrap(), options).err().unwrap();
+    let start = |options| Engine::start(open(&TINY.packed(Precision::Q8)).unwrap(), options).err().unwrap();
     let asking = |tokens| EngineOptions { max_model_len: Some(tokens), ..with_budget(100) };
     assert!(matches!(start(asking(97)), StartError::BudgetTooSmall { tokens: 97, .. }));
     assert!(matches!(start(asking(513)), StartError::ContextTooLong { asked: 513, limit: 512 }));
@@ -95,7 +95,7 @@ fn the_context_follows_the_budget_unless_it_was_asked_for() {
 #[test]
 fn weights_that_give_nan_give_an_error() {
     for precision in PRECISIONS {
-        let mut bytes = packed(precision);
+        let mut bytes = TINY.packed(precision);
         let middle = bytes.len() / 2;
         bytes[middle..].fill(0xff);
         let engine = Engine::start(open(&bytes).unwrap(), EngineOptions::default()).unwrap();

@@ -95,13 +95,13 @@ fn with_a_prediction_that_is_partly_right() {
 fn from_prefixes_baked_at_pack_time() {
     let prefixes = [tokens(1, 200), [tokens(1, 40), tokens(2, 30)].concat(), tokens(3, 5)];
     let mut baked = Vec::new();
-    bake_prefixes(open(&packed(Precision::Q8)).unwrap(), &prefixes, 2, &mut baked).unwrap();
+    bake_prefixes(open(&TINY.packed(Precision::Q8)).unwrap(), &prefixes, 2, &mut baked).unwrap();
     let requests = prefixes.map(|prefix| request([prefix, tokens(4, 3)].concat(), 8));
     let found = with_file(&baked, |path| {
         let options = EngineOptions { warm_prefixes: Some(path.into()), ..EngineOptions::default() };
-        let (mut fine_tune, mut other) = (Tensors::tiny(), Vec::new());
+        let (mut fine_tune, mut other) = (TINY.tensors(), Vec::new());
         fine_tune.0.get_mut("model.layers.1.self_attn.q_proj.weight").unwrap().1[0] += 0.1;
-        pack(&config(), &fine_tune, Precision::Q8, &mut other).unwrap();
+        pack(&TINY.config(), &fine_tune, Precision::Q8, &mut other).unwrap();
         let refusal = Engine::start(open(&other).unwrap(), options.clone()).err().unwrap();
         assert!(refusal.to_string().contains("another model or precision"), "{refusal}");
         answer_all(&engine(Precision::Q8, options), requests.to_vec())

@@ -10,39 +10,50 @@ use tealight_engine::*;
 pub const VOCAB: usize = 101;
 pub const PRECISIONS: [Precision; 3] = [Precision::Q8, Precision::Q4, Precision::F32];
 
-pub fn config_json() -> String {
-    json!({
-        "model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": VOCAB, "hidden_size": 40,
-        "intermediate_size": 70, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
-        "max_position_embeddings": 512, "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "tie_word_embeddings": true,
-    })
-    .to_string()
+/// The sizes in which the test models differ. The committed packs were made from these models, so
+/// they cannot change.
+pub struct Sizes {
+    hidden: usize,
+    pub vocab: usize,
 }
 
-pub fn config() -> ModelConfig {
-    ModelConfig::from_json(&config_json()).unwrap()
-}
+/// Every dimension is odd for the kernels.
+pub const TINY: Sizes = Sizes { hidden: 40, vocab: VOCAB };
+/// Its rows are whole groups, so its head is split.
+pub const SPLIT: Sizes = Sizes { hidden: 64, vocab: 650 };
 
-/// Each tensor's shape and values.
-pub struct Tensors(pub HashMap<String, (Vec<usize>, Vec<f32>)>);
+impl Sizes {
+    pub fn config_json(&self) -> String {
+        json!({
+            "model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": self.vocab,
+            "hidden_size": self.hidden, "intermediate_size": 70, "num_hidden_layers": 2,
+            "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512,
+            "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "tie_word_embeddings": true,
+        })
+        .to_string()
+    }
 
-impl Tensors {
-    /// The weights for [`config`]. The committed packs were made from them, so they cannot change.
-    pub fn tiny() -> Self {
+    pub fn config(&self) -> ModelConfig {
+        ModelConfig::from_json(&self.config_json()).unwrap()
+    }
+
+    pub fn tensors(&self) -> Tensors {
+        let Self { hidden, vocab } = *self;
         let layer: [(&str, &[usize]); 9] = [
-            ("input_layernorm", &[40]),
-            ("self_attn.q_proj", &[40, 40]),
-            ("self_attn.k_proj", &[20, 40]),
-            ("self_attn.v_proj", &[20, 40]),
-            ("self_attn.o_proj", &[40, 40]),
-            ("post_attention_layernorm", &[40]),
-            ("mlp.gate_proj", &[70, 40]),
-            ("mlp.up_proj", &[70, 40]),
-            ("mlp.down_proj", &[40, 70]),
+            ("input_layernorm", &[hidden]),
+            ("self_attn.q_proj", &[hidden, hidden]),
+            ("self_attn.k_proj", &[hidden / 2, hidden]),
+            ("self_attn.v_proj", &[hidden / 2, hidden]),
+            ("self_attn.o_proj", &[hidden, hidden]),
+            ("post_attention_layernorm", &[hidden]),
+            ("mlp.gate_proj", &[70, hidden]),
+            ("mlp.up_proj", &[70, hidden]),
+            ("mlp.down_proj", &[hidden, 70]),
         ];
         let layers =
             (0..2).flat_map(|index| layer.map(|(name, shape)| (format!("layers.{index}.{name}"), shape)));
-        let ends: [(String, &[usize]); 2] = [("embed_tokens".into(), &[VOCAB, 40]), ("norm".into(), &[40])];
+        let ends: [(String, &[usize]); 2] =
+            [("embed_tokens".into(), &[vocab, hidden]), ("norm".into(), &[hidden])];
         let mut random = ChaCha8Rng::seed_from_u64(7);
         let tensors = layers.chain(ends).map(|(name, shape)| {
             let centre = if shape.len() == 1 { 1.0 } else { 0.0 };
@@ -50,9 +61,18 @@ impl Tensors {
                 (0..shape.iter().product()).map(|_| centre + (random.random::<f32>() - 0.5) / 2.0).collect();
             (format!("model.{name}.weight"), (shape.to_vec(), values))
         });
-        Self(tensors.collect())
+        Tensors(tensors.collect())
+    }
+
+    pub fn packed(&self, precision: Precision) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        pack(&self.config(), &self.tensors(), precision, &mut bytes).unwrap();
+        bytes
     }
 }
+
+/// Each tensor's shape and values.
+pub struct Tensors(pub HashMap<String, (Vec<usize>, Vec<f32>)>);
 
 impl Weights for Tensors {
     fn names(&self) -> Vec<&str> {
@@ -70,12 +90,6 @@ impl Weights for Tensors {
     }
 }
 
-pub fn packed(precision: Precision) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    pack(&config(), &Tensors::tiny(), precision, &mut bytes).unwrap();
-    bytes
-}
-
 pub fn with_file<T>(bytes: &[u8], read: impl FnOnce(&Path) -> T) -> T {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
@@ -87,11 +101,11 @@ pub fn open(bytes: &[u8]) -> Result<Model, PackError> {
 }
 
 pub fn engine(precision: Precision, options: EngineOptions) -> Engine {
-    Engine::start(open(&packed(precision)).unwrap(), options).unwrap()
+    Engine::start(open(&TINY.packed(precision)).unwrap(), options).unwrap()
 }
 
 pub fn with_budget(tokens: usize) -> EngineOptions {
-    EngineOptions { kv_budget_bytes: tokens * config().kv_bytes_per_token(), ..EngineOptions::default() }
+    EngineOptions { kv_budget_bytes: tokens * TINY.config().kv_bytes_per_token(), ..EngineOptions::default() }
 }
 
 pub fn tokens(seed: u64, len: usize) -> Vec<u32> {

@@ -4,10 +4,10 @@ use std::{arch::x86_64::*, mem::transmute};
 
 use half::f16;
 
-use super::{Isa, binary_operations};
+use super::{Isa, OffsetSteps, binary_operations};
 use crate::{
-    lanes::{Floats, LANES},
-    matrix::{Block, Q4_LEVELS, QUADS},
+    block::{Codes, Plane, QUADS},
+    lanes::{self, Floats, LANES},
     quantize::{GROUP_VECTORS, Group},
 };
 
@@ -22,9 +22,6 @@ impl Avx2 {
         detected.then_some(Self(()))
     }
 }
-
-/// For each quad, its even and its odd steps as a pair of 16-bit numbers, ready to broadcast.
-type Steps = [[i32; 2]; QUADS];
 
 macro_rules! simd {
     ($code:expr) => {
@@ -41,52 +38,36 @@ macro_rules! each_register {
 }
 
 impl Avx2 {
-    /// Four weights for each of 16 outputs.
+    /// `vpmaddubsw` sums two products in 16 bits. With steps that sum to within ±128, and weights
+    /// below 256, that cannot saturate.
     #[inline(always)]
-    fn weights<const PLANES: usize>(self, quad: &[[u8; 64]; PLANES], half: usize) -> [__m256i; 2] {
-        let codes = simd!(transmute::<[u8; 64], [__m256i; 2]>(quad[half % PLANES]));
-        if PLANES == 2 {
-            return codes;
-        }
-        let levels = [simd!(_mm256_broadcastsi128_si256(transmute::<[i8; 16], __m128i>(Q4_LEVELS))); 2];
-        let mask = [simd!(_mm256_set1_epi8(15)); 2];
-        let shifted = if half == 0 { codes } else { each_register!(_mm256_srli_epi16::<4>, codes) };
-        let nibbles = each_register!(_mm256_and_si256, shifted, mask);
-        each_register!(_mm256_shuffle_epi8, levels, nibbles)
-    }
-
-    /// Multiplies in 16 bits, with each weight in the high byte. On Zen 4 that is a fifth faster
-    /// than `vpmaddubsw`, whose sign handling competes for the multipliers.
-    #[inline(always)]
-    fn dot_halves<const ROWS: usize, const PLANES: usize, const HALVES: usize>(
+    fn dot_halves<'a, const ROWS: usize, const HALVES: usize>(
         self,
-        block: &Block<PLANES>,
-        rows: &[Group<Steps>; ROWS],
+        block: impl Codes<'a>,
+        rows: &[Group<OffsetSteps>; ROWS],
         first_half: usize,
         floats: &mut [[[__m256; 2]; 2]; ROWS],
     ) {
-        let high_bytes = [simd!(_mm256_set1_epi16(-256)); 2];
-        let mut sums = [[[simd!(_mm256_setzero_si256()); 2]; HALVES]; ROWS];
+        let ones = [simd!(_mm256_set1_epi16(1)); 2];
+        let mut sums = [[ones; HALVES]; ROWS];
+        for row in 0..ROWS {
+            sums[row] = [[simd!(_mm256_set1_epi32(rows[row].steps.correction)); 2]; HALVES];
+        }
         for quad in 0..QUADS {
             for half in 0..HALVES {
-                let bytes = self.weights(&block.codes[quad], first_half + half);
-                let even = each_register!(_mm256_slli_epi16::<8>, bytes);
-                let odd = each_register!(_mm256_and_si256, bytes, high_bytes);
-                for (parity, weights) in [even, odd].into_iter().enumerate() {
-                    for row in 0..ROWS {
-                        let inputs = [simd!(_mm256_set1_epi32(rows[row].steps[quad][parity])); 2];
-                        let (sum, pairs) =
-                            (sums[row][half], each_register!(_mm256_madd_epi16, weights, inputs));
-                        sums[row][half] = each_register!(_mm256_add_epi32, sum, pairs);
-                    }
+                let weights = block.weights(self, quad, first_half + half);
+                for row in 0..ROWS {
+                    let inputs = [simd!(_mm256_set1_epi32(rows[row].steps.quads[quad])); 2];
+                    let pairs = each_register!(_mm256_maddubs_epi16, weights, inputs);
+                    let (sum, quads) = (sums[row][half], each_register!(_mm256_madd_epi16, pairs, ones));
+                    sums[row][half] = each_register!(_mm256_add_epi32, sum, quads);
                 }
             }
         }
         for row in 0..ROWS {
             for half in 0..HALVES {
-                let scaled = sums[row][half];
-                let exact = each_register!(_mm256_srai_epi32::<8>, scaled);
-                floats[row][first_half + half] = each_register!(_mm256_cvtepi32_ps, exact);
+                let sum = sums[row][half];
+                floats[row][first_half + half] = each_register!(_mm256_cvtepi32_ps, sum);
             }
         }
     }
@@ -94,10 +75,12 @@ impl Avx2 {
 
 impl Isa for Avx2 {
     type Lanes = [__m256; 2];
-    type Steps = Steps;
+    type Bytes = [__m256i; 2];
+    type Steps = OffsetSteps;
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
+    const SIGN_FLIP: u8 = 128;
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
@@ -141,6 +124,11 @@ impl Isa for Avx2 {
     binary_operations!(each_register; div => _mm256_div_ps, max => _mm256_max_ps, min => _mm256_min_ps);
 
     #[inline(always)]
+    fn sqrt(self, a: Self::Lanes) -> Self::Lanes {
+        each_register!(_mm256_sqrt_ps, a)
+    }
+
+    #[inline(always)]
     fn mul_add(self, a: Self::Lanes, b: Self::Lanes, c: Self::Lanes) -> Self::Lanes {
         each_register!(_mm256_fmadd_ps, a, b, c)
     }
@@ -163,31 +151,63 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
-        let mut steps = [[[0; 2]; 4]; GROUP_VECTORS];
-        for (steps, vector) in steps.iter_mut().zip(group) {
-            let integers = each_register!(_mm256_cvtps_epi32, vector);
-            let [low, high] = each_register!(_mm256_shuffle_epi32::<0b11_01_10_00>, integers);
-            // Packing works within 128-bit halves; the permutation restores the order of the quads.
-            let words = simd!(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low, high)));
-            *steps = simd!(transmute::<__m256i, [[i32; 2]; 4]>(words));
-        }
-        bytemuck::cast(steps)
+    fn load_bytes(self, plane: &Plane) -> Self::Bytes {
+        simd!(transmute::<Plane, Self::Bytes>(*plane))
     }
 
     #[inline(always)]
-    fn dot<const ROWS: usize, const PLANES: usize>(
+    fn to_bytes(self, a: Self::Bytes) -> Plane {
+        simd!(transmute::<Self::Bytes, Plane>(a))
+    }
+
+    #[inline(always)]
+    fn xor(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
+        each_register!(_mm256_xor_si256, a, b)
+    }
+
+    #[inline(always)]
+    fn nibbles(self, plane: &Plane, half: usize) -> Self::Bytes {
+        let (bytes, mask) = (self.load_bytes(plane), [simd!(_mm256_set1_epi8(15)); 2]);
+        let shifted = if half == 0 { bytes } else { each_register!(_mm256_srli_epi16::<4>, bytes) };
+        each_register!(_mm256_and_si256, shifted, mask)
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], nibbles: Self::Bytes) -> Self::Bytes {
+        let table = [simd!(_mm256_broadcastsi128_si256(transmute::<[u8; 16], __m128i>(table))); 2];
+        each_register!(_mm256_shuffle_epi8, table, nibbles)
+    }
+
+    #[inline(always)]
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
+        let (mut quads, mut sum) = ([[0; 8]; GROUP_VECTORS / 2], self.splat(0.0));
+        for (quads, &[first, second]) in quads.iter_mut().zip(group.as_chunks().0) {
+            sum = self.add(sum, self.add(first, second));
+            let [a, b] = each_register!(_mm256_cvtps_epi32, first);
+            let [c, d] = each_register!(_mm256_cvtps_epi32, second);
+            *quads = simd!({
+                let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+                // Packing works within 128-bit halves; the permutation restores the order of the quads.
+                let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+                transmute::<__m256i, [i32; 8]>(_mm256_permutevar8x32_epi32(bytes, order))
+            });
+        }
+        OffsetSteps::new(bytemuck::cast(quads), lanes::first(self, lanes::total(self, sum)) as i32)
+    }
+
+    #[inline(always)]
+    fn dot<'a, const ROWS: usize>(
         self,
-        block: &Block<PLANES>,
+        block: impl Codes<'a>,
         rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS] {
         let mut floats = [[self.splat(0.0); 2]; ROWS];
         // Few rows wait on memory, which is fastest read in order. More rows need the registers.
         if const { ROWS <= 2 } {
-            self.dot_halves::<ROWS, PLANES, 2>(block, rows, 0, &mut floats);
+            self.dot_halves::<ROWS, 2>(block, rows, 0, &mut floats);
         } else {
-            self.dot_halves::<ROWS, PLANES, 1>(block, rows, 0, &mut floats);
-            self.dot_halves::<ROWS, PLANES, 1>(block, rows, 1, &mut floats);
+            self.dot_halves::<ROWS, 1>(block, rows, 0, &mut floats);
+            self.dot_halves::<ROWS, 1>(block, rows, 1, &mut floats);
         }
         floats
     }

@@ -2,13 +2,12 @@
 
 use std::{arch::x86_64::*, mem::transmute};
 
-use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::{Isa, binary_operations};
+use super::{Isa, OffsetSteps, binary_operations};
 use crate::{
+    block::{Codes, Plane, QUADS},
     lanes::{Floats, LANES},
-    matrix::{Block, Q4_LEVELS, QUADS},
     quantize::{GROUP_VECTORS, Group},
 };
 
@@ -25,15 +24,6 @@ impl Avx512 {
     }
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Steps {
-    /// Four bytes to a word, ready to broadcast.
-    quads: [i32; QUADS],
-    /// Undoes the 128 that is added to each weight.
-    correction: i32,
-}
-
 macro_rules! simd {
     ($code:expr) => {
         // SAFETY: `self` proves that the instructions exist. The code touches no memory, and
@@ -46,32 +36,14 @@ macro_rules! call {
     ($intrinsic:path, $($operand:ident),+) => { simd!($intrinsic($($operand),+)) };
 }
 
-impl Avx512 {
-    /// Four weights for each of 16 outputs, plus 128: `vpdpbusd` wants one side unsigned.
-    #[inline(always)]
-    fn unsigned_weights<const PLANES: usize>(self, quad: &[[u8; 64]; PLANES], half: usize) -> __m512i {
-        simd!({
-            let codes = transmute::<[u8; 64], __m512i>(quad[half % PLANES]);
-            let sign = _mm512_set1_epi8(i8::MIN);
-            if PLANES == 2 {
-                return _mm512_xor_si512(codes, sign);
-            }
-            let levels = _mm512_broadcast_i32x4(transmute::<[i8; 16], __m128i>(Q4_LEVELS));
-            let nibbles = if half == 0 { codes } else { _mm512_srli_epi16::<4>(codes) };
-            _mm512_shuffle_epi8(
-                _mm512_xor_si512(levels, sign),
-                _mm512_and_si512(nibbles, _mm512_set1_epi8(15)),
-            )
-        })
-    }
-}
-
 impl Isa for Avx512 {
     type Lanes = __m512;
-    type Steps = Steps;
+    type Bytes = __m512i;
+    type Steps = OffsetSteps;
 
     const ACCUMULATORS: usize = 24;
     const DOT_ROWS: usize = 6;
+    const SIGN_FLIP: u8 = 128;
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
@@ -113,6 +85,11 @@ impl Isa for Avx512 {
     binary_operations!(call; div => _mm512_div_ps, max => _mm512_max_ps, min => _mm512_min_ps);
 
     #[inline(always)]
+    fn sqrt(self, a: __m512) -> __m512 {
+        call!(_mm512_sqrt_ps, a)
+    }
+
+    #[inline(always)]
     fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
         call!(_mm512_fmadd_ps, a, b, c)
     }
@@ -133,20 +110,47 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn to_steps(self, group: [__m512; GROUP_VECTORS]) -> Steps {
+    fn load_bytes(self, plane: &Plane) -> __m512i {
+        simd!(transmute::<Plane, __m512i>(*plane))
+    }
+
+    #[inline(always)]
+    fn to_bytes(self, a: __m512i) -> Plane {
+        simd!(transmute::<__m512i, Plane>(a))
+    }
+
+    #[inline(always)]
+    fn xor(self, a: __m512i, b: __m512i) -> __m512i {
+        call!(_mm512_xor_si512, a, b)
+    }
+
+    #[inline(always)]
+    fn nibbles(self, plane: &Plane, half: usize) -> __m512i {
+        let bytes = self.load_bytes(plane);
+        let shifted = if half == 0 { bytes } else { call!(_mm512_srli_epi16::<4>, bytes) };
+        simd!(_mm512_and_si512(shifted, _mm512_set1_epi8(15)))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], nibbles: __m512i) -> __m512i {
+        simd!(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(transmute::<[u8; 16], __m128i>(table)), nibbles))
+    }
+
+    #[inline(always)]
+    fn to_steps(self, group: [__m512; GROUP_VECTORS]) -> OffsetSteps {
         let (mut quads, mut sum) = ([[0; 4]; GROUP_VECTORS], simd!(_mm512_setzero_si512()));
         for vector in 0..GROUP_VECTORS {
             let integers = simd!(_mm512_cvtps_epi32(group[vector]));
             quads[vector] = simd!(transmute::<__m128i, [i32; 4]>(_mm512_cvtepi32_epi8(integers)));
             sum = call!(_mm512_add_epi32, sum, integers);
         }
-        Steps { quads: bytemuck::cast(quads), correction: -128 * call!(_mm512_reduce_add_epi32, sum) }
+        OffsetSteps::new(bytemuck::cast(quads), call!(_mm512_reduce_add_epi32, sum))
     }
 
     #[inline(always)]
-    fn dot<const ROWS: usize, const PLANES: usize>(
+    fn dot<'a, const ROWS: usize>(
         self,
-        block: &Block<PLANES>,
+        block: impl Codes<'a>,
         rows: &[Group<Self::Steps>; ROWS],
     ) -> [[__m512; 2]; ROWS] {
         let mut sums = [[simd!(_mm512_setzero_si512()); 2]; ROWS];
@@ -154,8 +158,7 @@ impl Isa for Avx512 {
             sums[row] = [simd!(_mm512_set1_epi32(rows[row].steps.correction)); 2];
         }
         for quad in 0..QUADS {
-            let codes = &block.codes[quad];
-            let weights = [self.unsigned_weights(codes, 0), self.unsigned_weights(codes, 1)];
+            let weights = [block.weights(self, quad, 0), block.weights(self, quad, 1)];
             for row in 0..ROWS {
                 let inputs = simd!(_mm512_set1_epi32(rows[row].steps.quads[quad]));
                 for half in 0..2 {

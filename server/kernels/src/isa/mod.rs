@@ -12,8 +12,8 @@ use bytemuck::Pod;
 use half::f16;
 
 use crate::{
+    block::{Codes, Plane},
     lanes::{Floats, LANES},
-    matrix::Block,
     quantize::{GROUP_VECTORS, Group},
 };
 
@@ -24,6 +24,8 @@ use crate::{
 pub(crate) trait Isa: Copy + Send + Sync {
     /// Sixteen `f32`, in as many registers as that takes.
     type Lanes: Copy;
+    /// Sixteen lanes of four bytes.
+    type Bytes: Copy;
     /// A group of 64 rounded activations, in the form that [`Isa::dot`] reads best.
     type Steps: Pod + Send + Sync;
 
@@ -31,6 +33,8 @@ pub(crate) trait Isa: Copy + Send + Sync {
     const ACCUMULATORS: usize;
     /// The most rows that [`Isa::dot`] takes at once.
     const DOT_ROWS: usize;
+    /// 128 where [`Isa::dot`] wants its weights unsigned, which flipping their top bit makes them.
+    const SIGN_FLIP: u8;
 
     /// Runs `work` in a function that is compiled for this instruction set.
     fn enable<T>(self, work: impl FnOnce() -> T) -> T;
@@ -45,6 +49,7 @@ pub(crate) trait Isa: Copy + Send + Sync {
     fn sub(self, a: Self::Lanes, b: Self::Lanes) -> Self::Lanes;
     fn mul(self, a: Self::Lanes, b: Self::Lanes) -> Self::Lanes;
     fn div(self, a: Self::Lanes, b: Self::Lanes) -> Self::Lanes;
+    fn sqrt(self, a: Self::Lanes) -> Self::Lanes;
     /// `a * b + c`, rounded once.
     fn mul_add(self, a: Self::Lanes, b: Self::Lanes, c: Self::Lanes) -> Self::Lanes;
     /// A NaN in `b` is kept.
@@ -56,15 +61,41 @@ pub(crate) trait Isa: Copy + Send + Sync {
     /// Swaps lane `i` with lane `i ^ DISTANCE`, for a distance of 1, 2, 4 or 8.
     fn exchange<const DISTANCE: usize>(self, a: Self::Lanes) -> Self::Lanes;
 
-    /// The lanes must hold whole numbers from -127 to 127.
+    fn load_bytes(self, plane: &Plane) -> Self::Bytes;
+    fn to_bytes(self, a: Self::Bytes) -> Plane;
+    fn xor(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// The low four bits of each byte for half 0, and the high four for half 1.
+    fn nibbles(self, plane: &Plane, half: usize) -> Self::Bytes;
+    fn look_up(self, table: [u8; 16], nibbles: Self::Bytes) -> Self::Bytes;
+
+    /// The lanes must hold whole numbers from -127 to 127, and each pair must sum to within ±128.
     fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps;
 
     /// The exact integer products of each row with the block's 32 outputs, before any scale.
-    fn dot<const ROWS: usize, const PLANES: usize>(
+    fn dot<'a, const ROWS: usize>(
         self,
-        block: &Block<PLANES>,
+        block: impl Codes<'a>,
         rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS];
+}
+
+/// The steps of x64, whose instructions multiply signed bytes by unsigned ones.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct OffsetSteps {
+    /// Four bytes to a word, ready to broadcast.
+    quads: [i32; crate::block::QUADS],
+    /// Undoes the 128 that [`Isa::SIGN_FLIP`] adds to each weight.
+    correction: i32,
+}
+
+#[cfg(target_arch = "x86_64")]
+impl OffsetSteps {
+    #[inline(always)]
+    fn new(quads: [i32; crate::block::QUADS], sum: i32) -> Self {
+        Self { quads, correction: sum.wrapping_mul(-128) }
+    }
 }
 
 /// A set of kernels that this CPU can run.

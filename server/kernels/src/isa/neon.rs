@@ -9,8 +9,8 @@ use half::f16;
 
 use super::{Isa, binary_operations};
 use crate::{
+    block::{Codes, Plane, QUADS},
     lanes::{Floats, LANES},
-    matrix::{Block, Q4_LEVELS, QUADS},
     quantize::{GROUP_VECTORS, Group},
 };
 
@@ -42,10 +42,10 @@ macro_rules! each_register {
     };
 }
 
-/// Adds to each lane its four weights times quad `QUAD` of `inputs`. The intrinsic is unstable.
+/// Adds to each lane its four signed weights times quad `QUAD` of `inputs`. The intrinsic is unstable.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot<const QUAD: usize>(mut sums: int32x4_t, weights: int8x16_t, inputs: int8x16_t) -> int32x4_t {
+fn sdot<const QUAD: usize>(mut sums: int32x4_t, weights: uint8x16_t, inputs: int8x16_t) -> int32x4_t {
     // SAFETY: the instruction exists under `dotprod`, and touches only these registers.
     unsafe {
         asm!(
@@ -58,28 +58,11 @@ fn sdot<const QUAD: usize>(mut sums: int32x4_t, weights: int8x16_t, inputs: int8
 }
 
 impl Neon {
-    /// Four weights for each of 16 outputs.
-    #[inline(always)]
-    fn weights<const PLANES: usize>(self, quad: &[[u8; 64]; PLANES], half: usize) -> [int8x16_t; 4] {
-        let codes = simd!(transmute::<[u8; 64], [uint8x16_t; 4]>(quad[half % PLANES]));
-        if PLANES == 2 {
-            return each_register!(vreinterpretq_s8_u8, codes);
-        }
-        let levels = [simd!(transmute::<[i8; 16], int8x16_t>(Q4_LEVELS)); 4];
-        let mask = [simd!(vdupq_n_u8(15)); 4];
-        let nibbles = if half == 0 {
-            each_register!(vandq_u8, codes, mask)
-        } else {
-            each_register!(vshrq_n_u8::<4>, codes)
-        };
-        each_register!(vqtbl1q_s8, levels, nibbles)
-    }
-
     #[inline(always)]
     fn add_quad<const QUAD: usize, const ROWS: usize>(
         self,
         sums: &mut [[int32x4_t; 4]; ROWS],
-        weights: [int8x16_t; 4],
+        weights: [uint8x16_t; 4],
         inputs: &[int8x16_t; ROWS],
     ) {
         for row in 0..ROWS {
@@ -91,10 +74,12 @@ impl Neon {
 
 impl Isa for Neon {
     type Lanes = [float32x4_t; 4];
+    type Bytes = [uint8x16_t; 4];
     type Steps = [[i8; LANES]; GROUP_VECTORS];
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
+    const SIGN_FLIP: u8 = 0;
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
@@ -138,6 +123,11 @@ impl Isa for Neon {
     binary_operations!(each_register; div => vdivq_f32, max => vmaxq_f32, min => vminq_f32);
 
     #[inline(always)]
+    fn sqrt(self, a: Self::Lanes) -> Self::Lanes {
+        each_register!(vsqrtq_f32, a)
+    }
+
+    #[inline(always)]
     fn mul_add(self, a: Self::Lanes, b: Self::Lanes, c: Self::Lanes) -> Self::Lanes {
         each_register!(vfmaq_f32, c, a, b)
     }
@@ -160,6 +150,33 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
+    fn load_bytes(self, plane: &Plane) -> Self::Bytes {
+        simd!(transmute::<Plane, Self::Bytes>(*plane))
+    }
+
+    #[inline(always)]
+    fn to_bytes(self, a: Self::Bytes) -> Plane {
+        simd!(transmute::<Self::Bytes, Plane>(a))
+    }
+
+    #[inline(always)]
+    fn xor(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
+        each_register!(veorq_u8, a, b)
+    }
+
+    #[inline(always)]
+    fn nibbles(self, plane: &Plane, half: usize) -> Self::Bytes {
+        let (bytes, mask) = (self.load_bytes(plane), [simd!(vdupq_n_u8(15)); 4]);
+        if half == 0 { each_register!(vandq_u8, bytes, mask) } else { each_register!(vshrq_n_u8::<4>, bytes) }
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], nibbles: Self::Bytes) -> Self::Bytes {
+        let table = [simd!(transmute::<[u8; 16], uint8x16_t>(table)); 4];
+        each_register!(vqtbl1q_u8, table, nibbles)
+    }
+
+    #[inline(always)]
     fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
         let mut steps = [[0; LANES]; GROUP_VECTORS];
         for (steps, vector) in steps.iter_mut().zip(group) {
@@ -175,9 +192,9 @@ impl Isa for Neon {
 
     /// One load serves four quads of a row, through the by-element form of `sdot`.
     #[inline(always)]
-    fn dot<const ROWS: usize, const PLANES: usize>(
+    fn dot<'a, const ROWS: usize>(
         self,
-        block: &Block<PLANES>,
+        block: impl Codes<'a>,
         rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Self::Lanes; 2]; ROWS] {
         let mut floats = [[self.splat(0.0); 2]; ROWS];
@@ -188,11 +205,10 @@ impl Isa for Neon {
                 for row in 0..ROWS {
                     inputs[row] = simd!(transmute::<[i8; 16], int8x16_t>(rows[row].steps[step]));
                 }
-                let quads = &block.codes[4 * step..][..4];
-                self.add_quad::<0, ROWS>(&mut sums, self.weights(&quads[0], half), &inputs);
-                self.add_quad::<1, ROWS>(&mut sums, self.weights(&quads[1], half), &inputs);
-                self.add_quad::<2, ROWS>(&mut sums, self.weights(&quads[2], half), &inputs);
-                self.add_quad::<3, ROWS>(&mut sums, self.weights(&quads[3], half), &inputs);
+                self.add_quad::<0, ROWS>(&mut sums, block.weights(self, 4 * step, half), &inputs);
+                self.add_quad::<1, ROWS>(&mut sums, block.weights(self, 4 * step + 1, half), &inputs);
+                self.add_quad::<2, ROWS>(&mut sums, block.weights(self, 4 * step + 2, half), &inputs);
+                self.add_quad::<3, ROWS>(&mut sums, block.weights(self, 4 * step + 3, half), &inputs);
             }
             for row in 0..ROWS {
                 let sum = sums[row];

@@ -6,8 +6,8 @@ use half::f16;
 
 use super::{Isa, binary_operations};
 use crate::{
+    block::{Codes, Plane, QUADS},
     lanes::{Floats, LANES},
-    matrix::Block,
     quantize::{GROUP_VECTORS, Group},
 };
 
@@ -28,10 +28,12 @@ fn lesser(a: f32, b: f32) -> f32 {
 
 impl Isa for Scalar {
     type Lanes = Floats;
-    type Steps = [[i8; LANES]; GROUP_VECTORS];
+    type Bytes = Plane;
+    type Steps = [[i8; 4]; QUADS];
 
     const ACCUMULATORS: usize = 1;
     const DOT_ROWS: usize = 4;
+    const SIGN_FLIP: u8 = 0;
 
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
         work()
@@ -61,6 +63,10 @@ impl Isa for Scalar {
     binary_operations!(each_lane; mul => std::ops::Mul::mul, div => std::ops::Div::div);
     binary_operations!(each_lane; max => greater, min => lesser);
 
+    fn sqrt(self, a: Floats) -> Floats {
+        a.map(f32::sqrt)
+    }
+
     fn mul_add(self, a: Floats, b: Floats, c: Floats) -> Floats {
         each_lane!(f32::mul_add, a, b, c)
     }
@@ -73,24 +79,46 @@ impl Isa for Scalar {
         from_fn(|lane| a[lane ^ DISTANCE])
     }
 
-    fn to_steps(self, group: [Floats; GROUP_VECTORS]) -> Self::Steps {
-        group.map(|vector| vector.map(|value| value as i8))
+    fn load_bytes(self, plane: &Plane) -> Plane {
+        *plane
     }
 
-    fn dot<const ROWS: usize, const PLANES: usize>(
+    fn to_bytes(self, a: Plane) -> Plane {
+        a
+    }
+
+    fn xor(self, a: Plane, b: Plane) -> Plane {
+        each_lane!(std::ops::BitXor::bitxor, a, b)
+    }
+
+    fn nibbles(self, plane: &Plane, half: usize) -> Plane {
+        plane.map(|byte| byte >> (4 * half) & 15)
+    }
+
+    fn look_up(self, table: [u8; 16], nibbles: Plane) -> Plane {
+        nibbles.map(|nibble| table[usize::from(nibble)])
+    }
+
+    fn to_steps(self, group: [Floats; GROUP_VECTORS]) -> Self::Steps {
+        bytemuck::cast(group.map(|vector| vector.map(|value| value as i8)))
+    }
+
+    fn dot<'a, const ROWS: usize>(
         self,
-        block: &Block<PLANES>,
+        block: impl Codes<'a>,
         rows: &[Group<Self::Steps>; ROWS],
     ) -> [[Floats; 2]; ROWS] {
-        let mut sums = [[[0.0; LANES]; 2]; ROWS];
-        for output in 0..2 * LANES {
-            let weights = block.weights(output);
-            for (row, sums) in rows.iter().zip(&mut sums) {
-                let products =
-                    weights.iter().zip(row.steps.as_flattened()).map(|(&w, &x)| i32::from(w) * i32::from(x));
-                sums[output / LANES][output % LANES] = products.sum::<i32>() as f32;
+        let mut sums = [[[0; LANES]; 2]; ROWS];
+        for quad in 0..QUADS {
+            for half in 0..2 {
+                let weights = block.weights(self, quad, half);
+                for (row, sums) in rows.iter().zip(&mut sums) {
+                    for (at, weight) in weights.into_iter().enumerate() {
+                        sums[half][at / 4] += i32::from(weight as i8) * i32::from(row.steps[quad][at % 4]);
+                    }
+                }
             }
         }
-        sums
+        sums.map(|row| row.map(|half| half.map(|sum| sum as f32)))
     }
 }

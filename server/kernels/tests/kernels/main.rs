@@ -5,6 +5,7 @@ mod attention;
 mod matmul;
 mod pool;
 mod rows;
+mod screen;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;

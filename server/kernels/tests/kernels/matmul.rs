@@ -3,10 +3,11 @@ use tealight_kernels::*;
 use crate::{assert_close, bits, every_cpu, on_every_cpu, random};
 
 /// With each format's worst error, as a share of the two vectors' lengths over the root of their size.
-const FORMATS: [(Format, f64); 3] = [(Format::Q8, 0.05), (Format::Q4, 0.5), (Format::F32, 1e-5)];
+const FORMATS: [(Format, f64); 4] =
+    [(Format::Q8, 0.05), (Format::Q8Split, 0.05), (Format::Q4, 0.5), (Format::F32, 1e-5)];
 const SHAPES: [(usize, usize); 6] = [(1, 1), (15, 7), (32, 64), (33, 65), (70, 200), (97, 129)];
 
-struct Packed {
+pub struct Packed {
     shape: MatrixShape,
     words: Vec<u32>,
 }
@@ -16,17 +17,17 @@ impl Packed {
         let shape = MatrixShape { outputs: weights.len() / inputs, inputs, format, bias: bias.is_some() };
         let mut energy = ColumnEnergy::new(inputs);
         energy.add(weights);
-        let packer = MatrixPacker::balanced(shape, &energy, None);
-        let bias = bias.map(|bias| packer.bias(bias)).unwrap_or_default();
-        let bytes = [packer.head(), packer.panels(cpu, weights), bias].concat();
+        let mut packer = MatrixPacker::balanced(shape, &energy, None);
+        let bytes =
+            [packer.head(), packer.panels(cpu, weights), packer.tail(bias.unwrap_or_default())].concat();
         Self { shape, words: bytemuck::pod_collect_to_vec(&bytes) }
     }
 
-    fn new(format: Format, weights: &[f32], inputs: usize, bias: Option<&[f32]>) -> Self {
+    pub fn new(format: Format, weights: &[f32], inputs: usize, bias: Option<&[f32]>) -> Self {
         Self::on(&mut Cpu::new(InstructionSet::SCALAR, 1).unwrap(), format, weights, inputs, bias)
     }
 
-    fn matrix(&self) -> Matrix<'_> {
+    pub fn matrix(&self) -> Matrix<'_> {
         Matrix::new(self.shape, bytemuck::cast_slice(&self.words))
     }
 
@@ -38,7 +39,7 @@ impl Packed {
         })
     }
 
-    fn product(&self, input: &[f32]) -> Vec<f32> {
+    pub fn product(&self, input: &[f32]) -> Vec<f32> {
         self.times(
             input,
             Output::Store,
@@ -97,7 +98,8 @@ fn extreme_values_keep_their_relative_accuracy() {
             let weights: Vec<f32> =
                 spike(size).chain(spike(-size)).chain(scaled(size)).chain(scaled(0.0)).collect();
             let packed = Packed::new(format, &weights, 128, None);
-            let inputs: [Vec<f32>; 5] = [
+            let inputs: [Vec<f32>; 6] = [
+                spike(1.0).skip(63).chain(spike(0.0)).take(128).collect(),
                 spike(3e4).collect(),
                 spike(-1.0).collect(),
                 scaled(1e-15).collect(),

@@ -1,4 +1,4 @@
-use tealight_kernels::Norm;
+use tealight_kernels::{Norm, PANEL_OUTPUTS};
 
 use crate::{assert_close, on_every_cpu, random};
 
@@ -65,4 +65,21 @@ fn exponentials_are_accurate_and_exact_at_the_ends() {
         (0..870).map(|at| (f64::from(found[at]) / f64::from(logits[at]).exp()) as f32).collect();
     assert_close(&ratios, &[1.0; 870], 4e-7);
     assert_eq!((found[0], &found[870..]), (1.0, &[0.0; 3][..]));
+}
+
+#[test]
+fn panels_have_their_own_peaks_and_weights() {
+    for len in [1, 16, 17, 32, 33, 100] {
+        let logits = random(3, len);
+        let panels = || logits.chunks(PANEL_OUTPUTS).map(|panel| panel.iter().copied());
+        let peaks: Vec<f32> = panels().map(|panel| panel.fold(f32::MIN, f32::max)).collect();
+        assert_eq!(on_every_cpu(|cpu| cpu.instruction_set().panel_peaks(&logits)), peaks);
+        let weight = |logit: f32| (2.0 * (f64::from(logit) - 1.0)).exp();
+        let weights: Vec<f64> = panels().map(|panel| panel.map(weight).sum()).collect();
+        assert_close(
+            &on_every_cpu(|cpu| cpu.instruction_set().panel_weights(&logits, 1.0, 2.0)),
+            &weights,
+            1e-5,
+        );
+    }
 }

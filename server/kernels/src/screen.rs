@@ -1,0 +1,102 @@
+//! Finding the greatest outputs of a split matrix while reading only half of it.
+//!
+//! The high four bits of the weights give each product to within a known spread, and so a bound on
+//! it. The low four bits are then read only for the few panels whose bounds could matter.
+
+use crate::{
+    Cpu, Format, InstructionSet, Matrix, Output, PANEL_OUTPUTS,
+    block::{Coarse, Codes, Split},
+    isa::{Isa, with_isa},
+    lanes::{self, Floats, LANES},
+    matmul::{Product, quantized_tile},
+    quantize::{GROUP, groups_in, quantize_tile},
+};
+
+/// A bound lies this many standard deviations above the coarse product. The low bits are as good
+/// as random, so the true product passes it less than once in 10^14.
+const DEVIATIONS: f32 = 8.0;
+/// Of four random bits, taken as a whole number.
+const REMAINDER_VARIANCE: f32 = 21.5;
+
+impl Cpu {
+    /// Like [`Self::matmul`], but each output is an upper bound, which a [`Refiner`] makes exact.
+    pub fn screen(&mut self, matrix: &Matrix, input: &[f32], bounds: &mut [f32]) {
+        assert_eq!(matrix.shape.format, Format::Q8Split);
+        let Some(product) = Product::new(matrix, input, Output::Store, bounds) else { return };
+        let spreads = squared_spreads(matrix, input);
+        let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
+        with_isa!(self.set, |isa| product.run_quantized::<_, Coarse>(isa, pool, input, scratch, &spreads));
+    }
+}
+
+/// For each group of each row, the square of the margin that it needs at a weight scale of one.
+fn squared_spreads(matrix: &Matrix, input: &[f32]) -> Vec<f32> {
+    let groups = input.chunks(matrix.shape.inputs).flat_map(|row| row.chunks(GROUP).zip(matrix.input_scales));
+    let energy = |(values, scales): (&[f32], &[f32; GROUP])| {
+        // The rotation multiplies the energy by the group's size.
+        GROUP as f32 * values.iter().zip(scales).map(|(value, scale)| (value * scale).powi(2)).sum::<f32>()
+    };
+    groups.map(|group| DEVIATIONS * DEVIATIONS * REMAINDER_VARIANCE * energy(group)).collect()
+}
+
+/// Turns one row's coarse products for a panel into bounds.
+#[inline(always)]
+pub(crate) fn add_margins<'a, I: Isa>(
+    isa: I,
+    blocks: impl Iterator<Item = impl Codes<'a>>,
+    squared_spreads: &[f32],
+    sums: &mut [I::Lanes; 2],
+) {
+    let mut squares = [isa.splat(0.0); 2];
+    for (block, &spread) in blocks.zip(squared_spreads) {
+        for half in 0..2 {
+            let scales = isa.load_f16(&block.scales()[half]);
+            squares[half] = isa.mul_add(isa.mul(scales, scales), isa.splat(spread), squares[half]);
+        }
+    }
+    for half in 0..2 {
+        sums[half] = isa.add(sums[half], isa.sqrt(squares[half]));
+    }
+}
+
+/// One row of input, ready to be multiplied by single panels of a split matrix.
+pub struct Refiner<'a> {
+    set: InstructionSet,
+    matrix: Matrix<'a>,
+    quantized: Vec<Floats>,
+}
+
+impl<'a> Refiner<'a> {
+    pub fn new(set: InstructionSet, matrix: Matrix<'a>, row: &[f32]) -> Self {
+        assert!(matrix.shape.format == Format::Q8Split && !matrix.shape.bias);
+        assert_eq!(row.len(), matrix.shape.inputs);
+        let mut refiner = Self { set, matrix, quantized: Vec::new() };
+        with_isa!(set, |isa| refiner.quantize(isa, row));
+        refiner
+    }
+
+    /// Writes the bits that [`Cpu::matmul`] gives for one panel's outputs.
+    pub fn refine(&mut self, panel: usize, outputs: &mut [f32]) {
+        assert_eq!(outputs.len(), PANEL_OUTPUTS.min(self.matrix.shape.outputs - panel * PANEL_OUTPUTS));
+        with_isa!(self.set, |isa| self.multiply(isa, panel, outputs));
+    }
+
+    #[inline(always)]
+    fn quantize<I: Isa>(&mut self, isa: I, row: &[f32]) {
+        quantize_tile(
+            isa,
+            &self.matrix,
+            row,
+            groups_in::<I>(&mut self.quantized, self.matrix.shape.groups()),
+        );
+    }
+
+    #[inline(always)]
+    fn multiply<I: Isa>(&mut self, isa: I, panel: usize, outputs: &mut [f32]) {
+        let groups = groups_in::<I>(&mut self.quantized, self.matrix.shape.groups());
+        let [sums] = quantized_tile(isa, Split::panel(&self.matrix, panel), groups.as_chunks::<1>().0, || ());
+        for (sum, outputs) in sums.into_iter().zip(outputs.chunks_mut(LANES)) {
+            lanes::store_trimmed(isa, sum, outputs);
+        }
+    }
+}
