@@ -10,6 +10,7 @@ use tealight_kernels::{Attention, Cpu, KvCache, Output, Pool, Refiner, Span};
 
 use crate::{
     Model, ModelConfig,
+    buffer::Buffer,
     calibration::InputSizes,
     config::Activation,
     layout::{Gains, Layer, Projection},
@@ -48,13 +49,13 @@ impl<'a> Batch<'a> {
 
 #[derive(Default)]
 struct Scratch {
-    normed: Vec<f32>,
-    qkv: Vec<f32>,
+    normed: Buffer,
+    qkv: Buffer,
     /// The input of a block's last projection: attention's heads, or the MLP's gated units.
-    inner: Vec<f32>,
+    inner: Buffer,
     /// For each RoPE, each row's cosines and sines.
-    turns: Vec<Vec<f32>>,
-    logits: Vec<f32>,
+    turns: Vec<Buffer>,
+    logits: Buffer,
 }
 
 /// Multiplies by the model's matrices. While a model is being packed, it also measures their inputs.
@@ -128,7 +129,7 @@ impl Decoder {
         let ModelConfig { hidden_size, vocab_size, .. } = *model.config();
         let (cpu, head) = (&mut self.projector.cpu, model.matrix(&model.layout.head));
         let input = &self.scratch.normed[rows.start * hidden_size..rows.end * hidden_size];
-        let output = sized(&mut self.scratch.logits, rows.len() * vocab_size);
+        let output = self.scratch.logits.sized(rows.len() * vocab_size);
         cpu.announce(&model.matrix(&model.layout.layers[0].qkv));
         match screen {
             true => cpu.screen(&head, input, output),
@@ -143,11 +144,11 @@ impl Decoder {
 
     fn embed(&mut self, model: &Model, batch: &Batch) -> Result<Tensor> {
         let config = model.config();
-        self.scratch.turns.resize_with(config.ropes.len(), Vec::new);
+        self.scratch.turns.resize_with(config.ropes.len(), Buffer::default);
         for (rope, turns) in config.ropes.iter().zip(&mut self.scratch.turns) {
             let positions = batch.spans.iter().flat_map(|span| span.positions.clone());
             for (position, row) in
-                positions.zip(sized(turns, batch.tokens.len() * config.head_dim).chunks_mut(config.head_dim))
+                positions.zip(turns.sized(batch.tokens.len() * config.head_dim).chunks_mut(config.head_dim))
             {
                 rope.write_turns(position, row);
             }
@@ -162,7 +163,7 @@ impl Decoder {
         let (set, norm, task_len) =
             (self.projector.cpu.instruction_set(), model.norm(gains), TASK_ROWS * gains.len);
         self.projector.cpu.pool().for_each_chunk(
-            sized(&mut self.scratch.normed, hidden.len()),
+            self.scratch.normed.sized(hidden.len()),
             task_len,
             |task, rows| {
                 rows.copy_from_slice(&hidden[task * task_len..][..rows.len()]);
@@ -176,7 +177,7 @@ impl Decoder {
         let (rows, width, set) =
             (hidden.len() / config.hidden_size, config.qkv_width(), self.projector.cpu.instruction_set());
         self.normalize(model, &layer.attention_norm, hidden);
-        let qkv = sized(&mut self.scratch.qkv, rows * width);
+        let qkv = self.scratch.qkv.sized(rows * width);
         self.projector.apply(model, &layer.qkv, &self.scratch.normed[..hidden.len()], Output::Store, qkv);
 
         let turns = config.layers[index].rope.map(|rope| &self.scratch.turns[rope]);
@@ -206,7 +207,7 @@ impl Decoder {
             window: config.layers[index].window,
         };
         let (qkv, heads) = (&self.scratch.qkv[..rows * config.qkv_width()], rows * config.query_width());
-        self.projector.cpu.attend(attention, &self.cache, spans, qkv, sized(&mut self.scratch.inner, heads));
+        self.projector.cpu.attend(attention, &self.cache, spans, qkv, self.scratch.inner.sized(heads));
         self.add_to_residual(model, &layer.attention_output, layer.attention_output_norm.as_ref(), hidden);
     }
 
@@ -217,8 +218,7 @@ impl Decoder {
             Activation::GeluTanh => tealight_kernels::Activation::GeluTanh,
         });
         self.normalize(model, &layer.mlp_norm, hidden);
-        let units =
-            sized(&mut self.scratch.inner, hidden.len() / config.hidden_size * config.intermediate_size);
+        let units = self.scratch.inner.sized(hidden.len() / config.hidden_size * config.intermediate_size);
         self.projector.apply(model, &layer.gate_up, &self.scratch.normed[..hidden.len()], gated, units);
         self.add_to_residual(model, &layer.down, layer.mlp_output_norm.as_ref(), hidden);
     }
@@ -235,19 +235,11 @@ impl Decoder {
         let Some(norm) = norm else {
             return self.projector.apply(model, projection, inner, Output::Add, hidden);
         };
-        let update = sized(&mut self.scratch.normed, hidden.len());
+        let update = self.scratch.normed.sized(hidden.len());
         self.projector.apply(model, projection, inner, Output::Store, update);
         self.projector.cpu.instruction_set().rms_norm(model.norm(norm), update);
         hidden.iter_mut().zip(update).for_each(|(value, update)| *value += *update);
     }
-}
-
-/// The first `len` values of a buffer that only ever grows.
-fn sized(buffer: &mut Vec<f32>, len: usize) -> &mut [f32] {
-    if buffer.len() < len {
-        buffer.resize(len, 0.0);
-    }
-    &mut buffer[..len]
 }
 
 /// Moves the given rows, which ascend, to the front.

@@ -3,6 +3,7 @@
 //! [`pack`] turns a checkpoint into a file that [`Model::open`] maps. An [`Engine`] owns a thread
 //! that schedules, computes and samples for all its requests at once.
 
+mod buffer;
 mod calibration;
 mod config;
 mod container;

@@ -17,6 +17,11 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: items.as_mut_ptr(), len: items.len(), borrow: PhantomData }
     }
 
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> usize {
+        self.start.wrapping_add(index).addr()
+    }
+
     /// # Safety
     /// No other slice that overlaps this one may be alive.
     #[inline(always)]
