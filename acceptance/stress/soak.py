@@ -14,8 +14,8 @@ from subject import CHAT, Server, ask, serving
 
 WORDS = ["river", "stone", "café", "🦀", "seven", "<|im_end|>", "\n", "north", "bread", "42"]
 LEAVING_SHARE = 0.2
-# From the second quarter of the run to the last. In the first, the caches and the allocator's pools fill.
-ALLOWED_GROWTH_MB = 8
+# From the second quarter of the run to the last. In the first, the caches fill.
+ALLOWED_GROWTH_MB = 4
 
 
 def phrase(rng: random.Random) -> str:
@@ -79,12 +79,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--clients", type=int, default=16)
+    # By default glibc gives each thread a pool, and each pool keeps what its busiest moment took. They level
+    # off so slowly that a leak would hide among them.
+    parser.add_argument("--arenas", default="1", help="glibc's pools of memory; 0 is its own default")
     args = parser.parse_args()
 
     endings: Counter[str] = Counter()
     memory = []
     with (
-        serving("--kv-cache-mb", "16", "--max-queue", "22") as server,
+        serving("--kv-cache-mb", "16", "--max-queue", "22", MALLOC_ARENA_MAX=args.arenas) as server,
         ThreadPoolExecutor(args.clients) as pool,
     ):
         for ending in pool.map(lambda seed: one_request(server, seed), range(args.requests)):

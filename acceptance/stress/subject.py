@@ -47,13 +47,13 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(*flags: str) -> Iterator[Server]:
+def serving(*flags: str, **variables: str) -> Iterator[Server]:
     """The default model, loaded, on a free loopback port."""
     port = free_port()
     command = [os.environ["TEALIGHT_BIN"], "--port", str(port), "--log-level", "warn", *flags]
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        with running(command, {}, log, port) as pid:
+        with running(command, variables, log, port) as pid:
             server = Server(port, pid)
             status, reply = server.fetch("/tokenize", {"prompt": "Hi"})
             if status != 200:
