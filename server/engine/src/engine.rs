@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    num::NonZero,
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
     process,
@@ -32,6 +31,7 @@ pub type Events = UnboundedReceiver<Event>;
 
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
+    /// The default follows the affinity mask and the cgroup quota, rounded up so that all of it is used.
     pub threads: usize,
     /// Pages are touched only as they are needed.
     pub kv_budget_bytes: usize,
@@ -50,7 +50,7 @@ pub struct EngineOptions {
 impl Default for EngineOptions {
     fn default() -> Self {
         Self {
-            threads: available_threads(),
+            threads: num_cpus::get(),
             kv_budget_bytes: 1 << 30,
             max_model_len: None,
             max_queue: 256,
@@ -59,11 +59,6 @@ impl Default for EngineOptions {
             instruction_set: InstructionSet::fastest(),
         }
     }
-}
-
-/// Follows the affinity mask and the cgroup quota.
-pub(crate) fn available_threads() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,6 @@ use crate::{
     Model, ModelConfig, PackError, Precision, Weights,
     calibration::InputSizes,
     container::{self, ALIGNMENT},
-    engine::available_threads,
     layout::{Gains, Layout, Projection, Section},
     model::{Header, KIND},
 };
@@ -51,7 +50,7 @@ pub fn pack(
 }
 
 fn fastest_cpu() -> io::Result<Cpu> {
-    Cpu::new(InstructionSet::fastest(), available_threads())
+    Cpu::new(InstructionSet::fastest(), num_cpus::get())
 }
 
 fn write(

@@ -32,7 +32,7 @@ impl Function {
     }
 
     pub fn threads(&self) -> usize {
-        self.paid_threads().min(std::thread::available_parallelism().map_or(1, usize::from))
+        self.paid_threads().min(tealight_engine::EngineOptions::default().threads)
     }
 
     /// A thread with less than a quarter of a CPU to run on would mostly keep the others waiting.
