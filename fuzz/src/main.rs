@@ -3,11 +3,13 @@
 #![no_main]
 
 mod engine;
+mod json;
 
 use std::env;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use tealight::fuzz::{Replies, Server};
 
 /// A tiny model that lets a request go all the way.
@@ -31,4 +33,16 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match &*env::var("FUZZ_TAR
     other => panic!("FUZZ_TARGET is {other:?}, which names no target"),
 });
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| TARGET(data));
+fuzz_target!(|data: &[u8]| TARGET(data));
+
+fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    // One change in four is left to libFuzzer, as are inputs with no JSON.
+    let changed = (!seed.is_multiple_of(4)).then(|| json::mutate(&data[..size], seed)).flatten();
+    match changed.filter(|changed| changed.len() <= max_size) {
+        Some(changed) => {
+            data[..changed.len()].copy_from_slice(&changed);
+            changed.len()
+        }
+        None => fuzzer_mutate(data, size, max_size),
+    }
+});
