@@ -89,6 +89,7 @@ pub fn run(options: &Options) -> Result<Status> {
         }
     }
     let Tally { compared, regressions } = tally;
+    ensure!(compared + regressions > 0, "{} has no figure to compare", options.old.display());
     text::say(format_args!(
         "{compared} figures compared, threshold {}%, regressions: {regressions}",
         options.threshold

@@ -119,6 +119,8 @@ worse   gone  is missing
     bench.run("compare old/a.json new/a.json --threshold 5 --metric median_ttft_ms").expect(0);
     bench.run("compare old new --metric misspelt").expect(2);
     bench.run("compare old words").expect(2);
+    bench.write("text.json", json!({"completed": "9", "output_throughput": "100"}));
+    assert!(bench.run("compare text.json new/a.json").expect(2).stderr.contains("no figure to compare"));
 }
 
 /// Release 0.1.0 wrote these files. Never make them again.

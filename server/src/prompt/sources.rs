@@ -89,11 +89,12 @@ impl Sources {
         Ok(pack.finish())
     }
 
-    /// The usual template, and the one for tools.
+    /// The usual template, and the one for tools. A blank one would make every prompt empty.
     fn templates<'a>(&'a self, tokenizer_config: &'a Value) -> [Option<&'a str>; 2] {
         let configured = &tokenizer_config["chat_template"];
         let named = |name| configured.as_array()?.iter().find(|t| t["name"] == name)?["template"].as_str();
-        match self.chat_template.as_deref().or(configured.as_str()) {
+        let candidates = [self.chat_template.as_deref(), configured.as_str()];
+        match candidates.into_iter().flatten().find(|source| !source.trim().is_empty()) {
             Some(usual) => [Some(usual), self.tool_template.as_deref()],
             None => [named("default"), named("tool_use")],
         }

@@ -152,6 +152,14 @@ impl ModelConfig {
 
     /// Checks everything that the decoder relies on.
     pub(crate) fn validated(self) -> Result<Self, ConfigError> {
+        self.check_sizes()?;
+        match self.broken_rule() {
+            Some(rule) => Err(ConfigError::Inconsistent(rule.into())),
+            None => Ok(self),
+        }
+    }
+
+    fn check_sizes(&self) -> Result<(), ConfigError> {
         let sizes = [
             ("vocab_size", self.vocab_size, MAX_WIDTH),
             ("max_position_embeddings", self.context_length, u32::MAX as usize),
@@ -162,7 +170,10 @@ impl ModelConfig {
             ("num_key_value_heads", self.kv_heads, MAX_COUNT),
             ("head_dim", self.head_dim, MAX_COUNT),
         ];
-        sizes.into_iter().try_for_each(|(name, size, limit)| check_size(name, size, limit))?;
+        sizes.into_iter().try_for_each(|(name, size, limit)| check_size(name, size, limit))
+    }
+
+    fn broken_rule(&self) -> Option<&'static str> {
         let rope_exists = |layer: &LayerConfig| layer.rope.is_none_or(|index| index < self.ropes.len());
         let rules = [
             (
@@ -186,9 +197,6 @@ impl ModelConfig {
             (self.layers.iter().all(rope_exists), "a layer names a RoPE that does not exist"),
             (self.layers.iter().all(|layer| layer.window != Some(0)), "sliding_window must be at least 1"),
         ];
-        match rules.iter().find(|(holds, _)| !holds) {
-            Some((_, rule)) => Err(ConfigError::Inconsistent((*rule).into())),
-            None => Ok(self),
-        }
+        rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule)
     }
 }

@@ -10,7 +10,8 @@ pub const SPECIALS: [&str; 5] = ["<s>", "</s>", "<|turn|>", "[END]", "<|python_t
 pub const ORDINARY: [&str; 5] = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>"];
 pub const WORDS: [&str; 14] =
     ["the", " the", " then", "hen", "aa", "aaaa", "aaa", "  ", "    ", "12", "name", "\":", "<s", "s>"];
-pub const TURNS: &str = "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }} {{ m.content }}[END]{% endfor %}\
+pub const TURNS: &str = "{{ bos_token }}\
+                         {% for m in messages %}<|turn|>{{ m.role }} {{ m.content }}[END]{% endfor %}\
                          {% if add_generation_prompt %}<|turn|>assistant\n{% endif %}";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +34,11 @@ impl Family {
 
     /// The normalizer, pre-tokenizer and decoder.
     fn stages(self) -> [Value; 3] {
-        let bytes = |split| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": split});
+        let bytes = |split| {
+            json!({
+                "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": split,
+            })
+        };
         let then_bytes = |first, split| json!({"type": "Sequence", "pretokenizers": [first, bytes(split)]});
         let pattern = r" ?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
         let words =
@@ -58,7 +63,9 @@ impl Family {
                 [json!({"type": "Sequence", "normalizers": steps}), Value::Null, decoder(1)]
             }
             Self::Mistral => {
-                let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false});
+                let spaces = json!({
+                    "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false,
+                });
                 [Value::Null, spaces, decoder(1)]
             }
         }
@@ -91,21 +98,26 @@ impl Family {
         let added = Vec::from_iter(SPECIALS.iter().chain(&ORDINARY).map(|&text| {
             tokens.extend((!tokens.iter().any(|token| token == text)).then(|| text.to_owned()));
             let strips = self == Self::Mistral && text == "[END]";
-            json!({"id": tokens.iter().position(|token| token == text), "content": text, "single_word": false,
-                   "lstrip": strips, "rstrip": strips, "normalized": false, "special": SPECIALS.contains(&text)})
+            json!({
+                "id": tokens.iter().position(|token| token == text), "content": text, "single_word": false,
+                "lstrip": strips, "rstrip": strips, "normalized": false, "special": SPECIALS.contains(&text),
+            })
         }));
         let text = json!({"Sequence": {"id": "A", "type_id": 0}});
         let with_bos = json!({
             "type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}, text],
-            "pair": [text], "special_tokens": {"<s>": {"id": "<s>", "ids": [added[0]["id"]], "tokens": ["<s>"]}},
+            "pair": [text],
+            "special_tokens": {"<s>": {"id": "<s>", "ids": [added[0]["id"]], "tokens": ["<s>"]}},
         });
         let [normalizer, pre_tokenizer, decoder] = self.stages();
         let spaced = Value::from_iter(merges.iter().map(|pair| pair.join(" ")));
         json!({
             "version": "1.0", "added_tokens": added, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer,
-            "post_processor": (!matches!(self, Self::SmolLm | Self::Qwen)).then_some(with_bos), "decoder": decoder,
+            "post_processor": (!matches!(self, Self::SmolLm | Self::Qwen)).then_some(with_bos),
+            "decoder": decoder,
             "model": {
-                "type": "BPE", "vocab": vocab, "merges": if self == Self::SmolLm { spaced } else { json!(merges) },
+                "type": "BPE", "vocab": vocab,
+                "merges": if self == Self::SmolLm { spaced } else { json!(merges) },
                 "byte_fallback": !self.is_byte_level(), "ignore_merges": self == Self::Llama3,
             },
         })

@@ -35,7 +35,8 @@ fn converted(family: Family, changes: Value) -> Result<Sources, String> {
         "tokenizer.ggml.tokens": texts,
         "tokenizer.ggml.token_type": Value::from_iter(kinds),
         "tokenizer.ggml.scores": Value::from_iter((0..texts.len()).map(|id| -(id as f32))),
-        "tokenizer.ggml.merges": Value::from_iter(file["model"]["merges"].as_array().unwrap().iter().map(spaced)),
+        "tokenizer.ggml.merges":
+            Value::from_iter(file["model"]["merges"].as_array().unwrap().iter().map(spaced)),
         "tokenizer.ggml.bos_token_id": stock.token_to_id("<s>"),
         "tokenizer.ggml.eos_token_id": stock.token_to_id("[END]"),
         "tokenizer.ggml.add_space_prefix": family == Family::Llama2,

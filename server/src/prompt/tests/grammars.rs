@@ -288,7 +288,8 @@ fn the_most_optional_properties_can_be_followed() {
 fn what_libraries_write_for_ordinary_types_is_taken() {
     schema(json!({"anyOf": [{"not": {}}, {"const": 1}]})).check(&["1"], &["2"]);
     schema(json!({"properties": {"a": {"const": 1}}})).check(&[r#"{"a": 1}"#], &["\"a\""]);
-    schema(json!({"type": "object", "propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"const": 1}}))
+    let keys = json!({"enum": ["a", "b"]});
+    schema(json!({"type": "object", "propertyNames": keys, "additionalProperties": {"const": 1}}))
         .check(&[r#"{"b": 1}"#], &[r#"{"c": 1}"#, r#"{"a": 2}"#]);
     schema(json!({"type": "integer", "minimum": 1e16, "maximum": 1e18}))
         .check(&["20000000000000000"], &["1"]);

@@ -105,7 +105,8 @@ proptest! {
     #[test]
     fn the_cuts_do_not_matter(
         parts in prop::collection::vec(select(vec![
-            "<think>", "</think>", "<tool_call>", OSLO, &OSLO[..50], "{\"name\": \"weather\", \"parameters\": {",
+            "<think>", "</think>", "<tool_call>", OSLO, &OSLO[..50],
+            "{\"name\": \"weather\", \"parameters\": {",
             "\n", "é", "<", "{", "}", "\"", "\\", "a",
         ]), 0..10),
         thinking in select(vec![Thinking::Never, Thinking::Optional, Thinking::Begun]),

@@ -92,7 +92,8 @@ fn the_template_file_wins_and_named_templates_are_told_apart() {
 
 #[test]
 fn a_model_without_a_usable_template_completes_and_says_why_it_cannot_chat() {
-    for (template, reason) in [(None, "base model: use /v1/completions"), (Some("{% if"), "cannot be read")] {
+    let none = "base model: use /v1/completions";
+    for (template, reason) in [(None, none), (Some("\n"), none), (Some("{% if"), "cannot be read")] {
         let prompter = load(Sources { chat_template: template.map(Into::into), ..Family::Qwen.sources("") });
         assert_eq!(prompter.tokenizer().encode(" the", true, NO_LIMIT).unwrap().len(), 1);
         assert!(prompter.chat(&ask("Hi"), NO_LIMIT).err().unwrap().to_string().contains(reason));

@@ -36,7 +36,8 @@ proptest! {
             let has_bos = text.starts_with("<s>");
             let expected = stock.encode(text.as_str(), add_special && !has_bos).unwrap();
             prop_assert_eq!(&ids, expected.get_ids(), "{:?}", family);
-            prop_assert_eq!(ours.tokenizer().decode(&ids), stock.decode(&ids, false).unwrap(), "{:?}", family);
+            let decoded = stock.decode(&ids, false).unwrap();
+            prop_assert_eq!(ours.tokenizer().decode(&ids), decoded, "{:?}", family);
         }
     }
 
@@ -46,7 +47,8 @@ proptest! {
         let rendered = format!("<s><|turn|>user {text}[END]<|turn|>assistant\n");
         for Pair { family, ours, stock } in &*PAIRS {
             let expected = stock.encode(rendered.as_str(), false).unwrap();
-            prop_assert_eq!(ours.chat(&ask(&text), NO_LIMIT).unwrap().tokens, expected.get_ids(), "{:?}", family);
+            let prompt = ours.chat(&ask(&text), NO_LIMIT).unwrap();
+            prop_assert_eq!(prompt.tokens, expected.get_ids(), "{:?}", family);
         }
     }
 
@@ -62,7 +64,7 @@ proptest! {
     }
 
     #[test]
-    fn streamed_text_equals_the_whole_even_for_broken_characters(ids in prop::collection::vec(0..400u32, 0..40)) {
+    fn streamed_text_equals_the_whole_even_if_broken(ids in prop::collection::vec(0..400u32, 0..40)) {
         for tokenizer in PAIRS.iter().map(|pair| pair.ours.tokenizer()) {
             let shown = ids.iter().filter(|id| !tokenizer.is_silent(**id));
             let bytes: Vec<u8> = shown.flat_map(|id| tokenizer.token_bytes(*id)).collect();

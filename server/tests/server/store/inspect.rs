@@ -22,7 +22,8 @@ async fn the_report_needs_no_weights_and_foretells_the_pack() {
     let row = format!("\nq8 {} ", indicatif::DecimalBytes(size));
     for source in [HUB_ID, S3_URL, "model", "clean"] {
         let report = inspect(&scene, source).await;
-        let facts = "Architecture llama\nParameters 1,771,008\nContext 1,024 tokens\nMemory per 1,000 tokens 2.05 MB\n";
+        let facts = "Architecture llama\nParameters 1,771,008\nContext 1,024 tokens\n\
+                     Memory per 1,000 tokens 2.05 MB\n";
         assert_says(&report, &[facts, &row]);
         assert_eq!(report.contains("\nf32 "), source != "clean", "{report}");
     }

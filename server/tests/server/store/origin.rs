@@ -91,7 +91,8 @@ async fn tree(State(origin): State<Arc<Origin>>) -> Json<Vec<Value>> {
     let describe = |entry: fs::DirEntry| {
         let (path, bytes) = (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
         let lfs = json!({"oid": hex::encode(Sha256::digest(&bytes)), "size": bytes.len()});
-        json!({"type": "file", "size": bytes.len(), "lfs": (!path.ends_with(".json")).then_some(lfs), "path": path})
+        let lfs = (!path.ends_with(".json")).then_some(lfs);
+        json!({"type": "file", "size": bytes.len(), "lfs": lfs, "path": path})
     };
     Json(fs::read_dir(&origin.folder).unwrap().flatten().map(describe).collect())
 }
