@@ -5,15 +5,18 @@
 mod engine;
 mod json;
 
-use std::env;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::{env, panic};
 
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 use tealight::fuzz::{Replies, Server};
 
 /// A tiny model that lets a request go all the way.
 const PACK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../server/tests/fixtures/packs/v1");
+
+/// Libraries whose panics on a bad file are caught and made errors. One that escapes still ends the run.
+const GUARDED: [&str; 3] = ["/tokenizers-", "/spm_precompiled-", "/gguf_file.rs"];
 
 static SERVER: LazyLock<Server> = LazyLock::new(|| Server::new(Path::new(PACK)));
 static REPLIES: LazyLock<Replies> = LazyLock::new(|| Replies::new(&Path::new(PACK).join("prompt.pack")));
@@ -33,7 +36,7 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match &*env::var("FUZZ_TAR
     other => panic!("FUZZ_TARGET is {other:?}, which names no target"),
 });
 
-fuzz_target!(|data: &[u8]| TARGET(data));
+fuzz_target!(init: allow_guarded_panics(), |data: &[u8]| TARGET(data));
 
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     // One change in four is left to libFuzzer, as are inputs with no JSON.
@@ -46,3 +49,14 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
         None => fuzzer_mutate(data, size, max_size),
     }
 });
+
+/// libFuzzer's hook aborts on any panic, caught or not.
+fn allow_guarded_panics() {
+    let abort = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let file = info.location().map_or("", |location| location.file());
+        if !GUARDED.iter().any(|library| file.contains(library)) {
+            abort(info);
+        }
+    }));
+}

@@ -10,7 +10,7 @@ use super::LoadError;
 use super::pack::{PackWriter, Section};
 use super::settings::{SamplingDefaults, Settings};
 use super::template::portable;
-use super::tokenizer::TokenizerFile;
+use super::tokenizer::{Tokenizer, TokenizerFile};
 use crate::{python_json, text};
 
 const TOKENIZER: &str = "tokenizer.json";
@@ -86,7 +86,10 @@ impl Sources {
         let [template, tool_template] = self.templates(&tokenizer_config).map(|source| source.map(portable));
         let settings = Settings { template, tool_template, special_tokens, end_tokens, sampling };
         pack.bytes(Section::Settings, json!(settings).to_string());
-        Ok(pack.finish())
+        let bytes = pack.finish();
+        // A tokenizer that fails only in use is refused now, and not by the server that is given the pack.
+        Tokenizer::try_out(bytes.clone()).map_err(|why| unusable(why.to_string()))?;
+        Ok(bytes)
     }
 
     /// The usual template, and the one for tools. A blank one would make every prompt empty.

@@ -116,6 +116,24 @@ fn an_unusable_file_is_named_with_the_reason() {
 }
 
 #[test]
+fn inconsistent_stages_are_refused_when_they_are_packed() {
+    let framed =
+        |piece| json!({"type": "TemplateProcessing", "single": [piece], "pair": [], "special_tokens": {}});
+    for (stage, value) in [
+        ("post_processor", framed(json!({"SpecialToken": {"id": "<s>", "type_id": 0}}))),
+        ("post_processor", framed(json!({"Sequence": {"id": "B", "type_id": 0}}))),
+        ("normalizer", json!({"type": "Precompiled", "precompiled_charsmap": null})),
+        ("normalizer", json!({"type": "Precompiled", "precompiled_charsmap": "AAAAAA=="})),
+        ("pre_tokenizer", json!({"type": "FixedLength", "length": 0})),
+    ] {
+        let mut file = Family::Qwen.tokenizer_json();
+        file[stage] = value.clone();
+        let refusal = failure(Sources { tokenizer: file.to_string(), ..Sources::default() });
+        assert!(refusal.starts_with("tokenizer.json") && refusal.ends_with("is inconsistent"), "{value}");
+    }
+}
+
+#[test]
 fn a_cut_foreign_or_newer_pack_is_refused() {
     let pack = Family::Qwen.sources(TURNS).pack().unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();

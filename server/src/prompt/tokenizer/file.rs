@@ -10,6 +10,7 @@ use tokenizers::{
 
 use super::bpe::Rules;
 use super::decode::Spelling;
+use super::guard::guarded;
 use super::vocabulary::Kind;
 use crate::prompt::pack::{PackWriter, Section};
 
@@ -73,7 +74,7 @@ enum Merge {
 impl TokenizerFile {
     /// `specials` are the tokens that the model's other files call special.
     pub fn parse(json: &str, specials: &[&str]) -> Result<Self, String> {
-        let mut file: Self = serde_json::from_str(json)
+        let mut file: Self = guarded(|| Ok(serde_json::from_str(json)?))
             .map_err(|error| unsupported_model(json).unwrap_or(error.to_string()))?;
         let affixes = [&file.model.continuing_subword_prefix, &file.model.end_of_word_suffix];
         if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) {
@@ -177,7 +178,7 @@ impl TokenizerFile {
     fn frame(&self) -> Result<[Vec<u32>; 2], String> {
         let Some(processor) = &self.post_processor else { return Ok(Default::default()) };
         let text = Encoding::from_tokens(vec![Token::new(u32::MAX, "x".into(), (0, 1))], 0);
-        let framed = processor.process(text, None, true).map_err(|error| error.to_string())?;
+        let framed = guarded(|| processor.process(text, None, true)).map_err(|error| error.to_string())?;
         let mut sides = framed.get_ids().split(|id| *id == u32::MAX);
         Ok(std::array::from_fn(|_| sides.next().unwrap_or_default().to_vec()))
     }

@@ -7,6 +7,7 @@ mod bpe;
 mod decode;
 mod escape;
 mod file;
+mod guard;
 mod vocabulary;
 
 use std::borrow::Cow;
@@ -23,6 +24,7 @@ use self::escape::Escaper;
 pub(super) use self::escape::MARK;
 use self::file::Stages;
 pub(super) use self::file::TokenizerFile;
+use self::guard::guarded;
 use self::vocabulary::{Kind, Vocabulary};
 use super::markup::TAGS;
 use super::pack::{Pack, Section};
@@ -59,11 +61,11 @@ enum Marks {
 
 impl Tokenizer {
     pub(super) fn new(pack: Pack) -> tokenizers::Result<Self> {
-        let stages: Stages = serde_json::from_slice(pack.bytes(Section::Stages))?;
+        let stages: Stages = guarded(|| Ok(serde_json::from_slice(pack.bytes(Section::Stages))?))?;
         let Stages { normalizer, pre_tokenizer, added_tokens, rules, spelling, frame, .. } = stages;
         let bpe = Bpe { vocabulary: Vocabulary(pack), rules };
         let mut added = AddedVocabulary::new();
-        added.add_tokens(added_tokens.iter().cloned(), &bpe, normalizer.as_ref())?;
+        guarded(|| added.add_tokens(added_tokens.iter().cloned(), &bpe, normalizer.as_ref()))?;
         Ok(Self(Arc::new(Parts {
             added,
             escaper: Escaper::new(&added_tokens),
@@ -75,6 +77,11 @@ impl Tokenizer {
             frame,
             longest_token_bytes: stages.longest_token_bytes.max(1),
         })))
+    }
+
+    pub(super) fn try_out(pack: Vec<u8>) -> tokenizers::Result<()> {
+        Self::new(Pack::new(pack)?)?.encode("A café, 12\n", true, usize::MAX)?;
+        Ok(())
     }
 
     /// Special-token text becomes that token. `add_special` adds what the model wants around a text, but
@@ -175,7 +182,7 @@ impl Tokenizer {
             runs.into_encoding(None, 0, OffsetType::None)
         };
         let failed = |error| Part::Messages.invalid(format!("the text cannot be tokenized: {error}"));
-        Ok(run().map_err(failed)?.get_ids().to_vec())
+        Ok(guarded(run).map_err(failed)?.get_ids().to_vec())
     }
 }
 
