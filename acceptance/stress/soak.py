@@ -103,7 +103,7 @@ def main() -> int:
         statistics.median(memory[start : start + size] or memory) for start in range(0, 4 * size, size)
     ]
     print("endings:", dict(endings))
-    print("own memory by quarter, MB:", ", ".join(f"{mb:.1f}" for mb in quarters), f"(peak {max(memory):.1f})")
+    print("own MB by quarter:", ", ".join(f"{mb:.1f}" for mb in quarters), f"(peak {max(memory):.1f})")
     print(f"failed by the server's count: {failed:.0f}; sequences and pages left over: {left_over:.0f}")
     is_clean = not any(ending[0].isupper() for ending in endings) and not failed and not left_over
     return 0 if is_clean and quarters[3] - quarters[1] <= ALLOWED_GROWTH_MB else 1
