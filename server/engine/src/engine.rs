@@ -180,6 +180,9 @@ impl Engine {
         if prompt_tokens.saturating_add(max_tokens) > limit {
             return Err(SubmitError::ContextOverflow { limit, prompt_tokens, max_tokens });
         }
+        if let Some(setting) = request.sampling.out_of_range() {
+            return Err(SubmitError::OutOfRange(setting));
+        }
         let vocab_size = self.config.vocab_size;
         let biased = request.sampling.logit_bias.iter().map(|(token, _)| token);
         let listed = [&request.prompt, &request.stop_tokens, &request.prediction, &request.candidates];

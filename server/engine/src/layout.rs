@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tealight_kernels::{Format, GROUP, MatrixShape};
+use tealight_kernels::{Format, MatrixShape};
 
 use crate::{
     ModelConfig, Precision,
@@ -11,6 +11,8 @@ use crate::{
 };
 
 const EMBEDDING: &str = "model.embed_tokens";
+/// Earlier packs store the head whole.
+const FIRST_SPLIT_VERSION: u32 = 2;
 
 /// The gains of a norm, as f32.
 #[derive(Clone)]
@@ -75,13 +77,14 @@ impl Layout {
         let mut builder = Builder { config, format: layer_format, sections: Vec::new(), bytes: 0 };
         let layers = (0..config.layers.len()).map(|index| builder.layer(index)).collect();
 
-        // Version 2 split the head. Its bounds assume that no group of inputs is mostly padding.
-        let split = version >= 2 && precision != Precision::F32 && config.hidden_size.is_multiple_of(GROUP);
+        let (outputs, inputs) = (config.vocab_size, config.hidden_size);
+        let whole_head = MatrixShape { outputs, inputs, format: vocabulary_format, bias: false };
+        let split = version >= FIRST_SPLIT_VERSION && whole_head.can_be_screened();
         let head_format = if split { Format::Q8Split } else { vocabulary_format };
         let final_norm = builder.gains("model.norm".into(), config.hidden_size);
         let mut table = |name: &str, format| {
             builder.format = format;
-            builder.projection(vec![(name.into(), config.vocab_size)], false, config.hidden_size, false)
+            builder.projection(vec![(name.into(), outputs)], false, inputs, false)
         };
         let head = table(if config.tied_head { EMBEDDING } else { "lm_head" }, head_format);
         let embedding = if config.tied_head { head.clone() } else { table(EMBEDDING, vocabulary_format) };

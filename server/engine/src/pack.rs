@@ -108,7 +108,7 @@ fn write_projection(
         out.write_all(&packer.panels(cpu, &read(slice)?))?;
     }
     let bias = if shape.bias { checkpoint.joined(projection, "bias", &[], &None)? } else { Vec::new() };
-    Ok(out.write_all(&packer.tail(&bias))?)
+    Ok(packer.write_tail(&bias, out)?)
 }
 
 /// Reads tensors, and checks them against the configuration.

@@ -77,6 +77,22 @@ impl Default for Sampling {
     }
 }
 
+impl Sampling {
+    /// The first setting with which a draw would mean nothing.
+    pub(crate) fn out_of_range(&self) -> Option<&'static str> {
+        let in_range = [
+            ("temperature", (0.0..f32::INFINITY).contains(&self.temperature)),
+            ("top_p", (0.0..=1.0).contains(&self.top_p)),
+            ("min_p", (0.0..=1.0).contains(&self.min_p)),
+            ("presence_penalty", self.presence_penalty.is_finite()),
+            ("frequency_penalty", self.frequency_penalty.is_finite()),
+            ("repetition_penalty", (f32::MIN_POSITIVE..f32::INFINITY).contains(&self.repetition_penalty)),
+            ("logit_bias", self.logit_bias.iter().all(|&(_, bias)| bias < f32::INFINITY)),
+        ];
+        in_range.into_iter().find_map(|(setting, in_range)| (!in_range).then_some(setting))
+    }
+}
+
 /// A request's events come in the order listed. The last is `Finished` or `Failed`, unless the
 /// engine is dropped first.
 #[derive(Clone, Debug, PartialEq)]
@@ -148,6 +164,8 @@ pub enum SubmitError {
     UnknownToken { id: u32, vocab_size: usize },
     #[error("{prompt_tokens} prompt and {max_tokens} output tokens exceed the context of {limit}")]
     ContextOverflow { limit: usize, prompt_tokens: usize, max_tokens: usize },
+    #[error("`{0}` is out of range")]
+    OutOfRange(&'static str),
     #[error("the queue is full")]
     QueueFull,
 }

@@ -134,6 +134,7 @@ impl<'a> Codes<'a> for Split<'a> {
 
     #[inline(always)]
     fn weights<I: Isa>(self, isa: I, quad: usize, half: usize) -> I::Bytes {
+        // The mask takes the half step off a coarse level, which leaves the high bits alone.
         let levels = const { flipped::<I>(COARSE_LEVELS, 0xf0) };
         let high = isa.look_up(levels, isa.nibbles(&self.0.codes[quad][0], half));
         isa.xor(high, isa.nibbles(&self.1[quad], half))

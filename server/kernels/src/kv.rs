@@ -130,7 +130,7 @@ fn narrow<I: Isa>(isa: I, values: &[f32]) -> Halves {
 impl Cpu {
     /// Records a batch in the cache. Each row of `qkv` ends with its keys and then its values.
     pub fn store_kv(&mut self, cache: &mut KvCache, layer: usize, spans: &[Span], qkv: &[f32], width: usize) {
-        assert!(layer < cache.shape.layers);
+        assert!(layer < cache.shape.layers && width >= 2 * cache.shape.heads * cache.shape.head_dim);
         assert_eq!(qkv.len(), width * spans.iter().map(|span| span.positions.len()).sum::<usize>());
         let (set, shape, runs) = (self.set, cache.shape, runs(spans, qkv, width));
         // A page is a task, so that threads also share the faults of memory that is new.

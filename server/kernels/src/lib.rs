@@ -36,7 +36,6 @@ pub use matmul::{Activation, Output};
 pub use matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS};
 pub use pack::{ColumnEnergy, MatrixPacker, interleave_gated};
 pub use pool::Pool;
-pub use quantize::GROUP;
 pub use rows::Norm;
 pub use screen::Refiner;
 

@@ -61,9 +61,9 @@ impl Cpu {
         let Some(product) = Product::new(matrix, input, mode, output) else { return };
         let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
         with_isa!(self.set, |isa| match matrix.shape.format {
-            Format::Q8 => product.run_quantized::<_, Q8>(isa, pool, input, scratch, &[]),
-            Format::Q8Split => product.run_quantized::<_, Split>(isa, pool, input, scratch, &[]),
-            Format::Q4 => product.run_quantized::<_, Q4>(isa, pool, input, scratch, &[]),
+            Format::Q8 => product.run_quantized::<_, Q8>(isa, pool, input, scratch, None),
+            Format::Q8Split => product.run_quantized::<_, Split>(isa, pool, input, scratch, None),
+            Format::Q4 => product.run_quantized::<_, Q4>(isa, pool, input, scratch, None),
             Format::F32 =>
                 pool.run(matrix.shape.panels(), move |panel| product.float_panel(isa, panel, input)),
         });
@@ -90,14 +90,14 @@ impl<'a> Product<'a> {
         (rows > 0).then(|| Self { matrix: *matrix, rows, mode, width, output: Disjoint::new(output) })
     }
 
-    /// `spreads` are empty, unless the products are to become bounds.
+    /// With `squared_spreads`, the products become bounds.
     pub fn run_quantized<I: Isa, C: Codes<'a>>(
         self,
         isa: I,
         pool: &mut Pool,
         input: &[f32],
         scratch: &mut Vec<Floats>,
-        spreads: &[f32],
+        squared_spreads: Option<&[f32]>,
     ) {
         let (matrix, groups) = (self.matrix, self.matrix.shape.groups());
         let quantized = groups_in::<I>(scratch, self.rows * groups);
@@ -107,7 +107,7 @@ impl<'a> Product<'a> {
         });
         let quantized = &*quantized;
         pool.run(matrix.shape.panels(), move |panel| {
-            self.quantized_panel::<I, C>(isa, panel, quantized, spreads)
+            self.quantized_panel::<I, C>(isa, panel, quantized, squared_spreads)
         });
     }
 
@@ -116,7 +116,7 @@ impl<'a> Product<'a> {
         isa: I,
         panel: usize,
         quantized: &[Group<I::Steps>],
-        spreads: &[f32],
+        squared_spreads: Option<&[f32]>,
     ) {
         let (bytes, groups) = (self.matrix.panel::<u8>(panel), self.matrix.shape.groups());
         // The next panel is fetched evenly over this one's passes. A single pass is left to the
@@ -130,9 +130,9 @@ impl<'a> Product<'a> {
                 self.prefetch_output(panel, first_row..first_row + ROWS);
                 let (blocks, tile) = (|| C::panel(&self.matrix, panel), tile.as_chunks::<ROWS>().0);
                 let mut sums = quantized_tile(isa, blocks(), tile, || next_panel.fetch(lines));
-                if !spreads.is_empty() {
+                if let Some(squares) = squared_spreads {
                     for row in 0..ROWS {
-                        add_margins(isa, blocks(), &spreads[(first_row + row) * groups..], &mut sums[row]);
+                        add_margins(isa, blocks(), &squares[(first_row + row) * groups..], &mut sums[row]);
                     }
                 }
                 self.write(isa, panel, first_row, &sums);

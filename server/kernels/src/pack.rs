@@ -1,5 +1,7 @@
 //! Turns f32 weights into a packed matrix, a slice of outputs at a time.
 
+use std::io::{self, Write};
+
 use bytemuck::{Pod, cast_slice, zeroed_vec};
 use half::f16;
 
@@ -64,7 +66,7 @@ fn median(values: &[f64]) -> f64 {
     *values.to_vec().select_nth_unstable_by(values.len() / 2, f64::total_cmp).1
 }
 
-/// The packed matrix is `head()`, then `panels()` of every slice in order, then `tail()`.
+/// The packed matrix is `head()`, then `panels()` of every slice in order, then `write_tail()`.
 pub struct MatrixPacker {
     shape: MatrixShape,
     weight_scales: Vec<[f32; GROUP]>,
@@ -72,13 +74,20 @@ pub struct MatrixPacker {
     tries: usize,
     /// Of a split matrix, which stores them after all of its panels.
     remainders: Vec<Remainders>,
+    outputs_left: usize,
 }
 
 impl MatrixPacker {
     /// Packs quickly, with more rounding error than there need be. For f32 there is none.
     pub fn plain(shape: MatrixShape) -> Self {
         let groups = if shape.format == Format::F32 { 0 } else { shape.groups() };
-        Self { shape, weight_scales: vec![[1.0; GROUP]; groups], tries: 1, remainders: Vec::new() }
+        Self {
+            shape,
+            weight_scales: vec![[1.0; GROUP]; groups],
+            tries: 1,
+            remainders: Vec::new(),
+            outputs_left: shape.outputs,
+        }
     }
 
     /// `energy` has seen all the weights, and `input_sizes` are the inputs' typical magnitudes.
@@ -103,7 +112,13 @@ impl MatrixPacker {
 
     /// `rows` has an output's weights in each row. Only the last slice may end within a panel.
     pub fn panels(&mut self, cpu: &mut Cpu, rows: &[f32]) -> Vec<u8> {
-        assert!(rows.len().is_multiple_of(self.shape.inputs));
+        let outputs = rows.len() / self.shape.inputs;
+        assert_eq!(rows.len(), outputs * self.shape.inputs);
+        assert!(
+            outputs == self.outputs_left
+                || outputs < self.outputs_left && outputs.is_multiple_of(PANEL_OUTPUTS)
+        );
+        self.outputs_left -= outputs;
         match self.shape.format {
             Format::Q8 => cast_slice(&self.blocks::<2>(cpu, rows)).to_vec(),
             Format::Q4 => cast_slice(&self.blocks::<1>(cpu, rows)).to_vec(),
@@ -120,10 +135,12 @@ impl MatrixPacker {
     }
 
     /// `bias` is empty for a matrix that has none.
-    pub fn tail(self, bias: &[f32]) -> Vec<u8> {
+    pub fn write_tail(self, bias: &[f32], out: &mut dyn Write) -> io::Result<()> {
+        assert_eq!(self.outputs_left, 0);
         assert_eq!(bias.len(), if self.shape.bias { self.shape.outputs } else { 0 });
         let padding = vec![0.0f32; bias.len().next_multiple_of(PANEL_OUTPUTS) - bias.len()];
-        [cast_slice(&self.remainders), cast_slice(bias), cast_slice(&padding)].concat()
+        let parts = [cast_slice(&self.remainders), cast_slice(bias), cast_slice(&padding)];
+        parts.into_iter().try_for_each(|bytes| out.write_all(bytes))
     }
 
     fn blocks<const PLANES: usize>(&self, cpu: &mut Cpu, rows: &[f32]) -> Vec<Block<PLANES>> {

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// How many inputs share a scale.
-pub const GROUP: usize = 64;
+pub(crate) const GROUP: usize = 64;
 pub(crate) const GROUP_VECTORS: usize = GROUP / LANES;
 
 /// 64 rotated activations of one row, as whole steps of `scale`.

@@ -4,7 +4,7 @@
 //! it. The low four bits are then read only for the few panels whose bounds could matter.
 
 use crate::{
-    Cpu, Format, InstructionSet, Matrix, Output, PANEL_OUTPUTS,
+    Cpu, Format, InstructionSet, Matrix, MatrixShape, Output, PANEL_OUTPUTS,
     block::{Coarse, Codes, Split},
     isa::{Isa, with_isa},
     lanes::{self, Floats, LANES},
@@ -12,20 +12,39 @@ use crate::{
     quantize::{GROUP, groups_in, quantize_tile},
 };
 
-/// A bound lies this many standard deviations above the coarse product. The low bits are as good
-/// as random, so the true product passes it less than once in 10^14.
+/// A bound lies this many standard deviations above the coarse product. If the low bits are
+/// independent of the input, the true product passes it less than once in 10^14. They are not where
+/// one weight is nearly all of its group and meets an input that is nearly all of its row.
 const DEVIATIONS: f32 = 8.0;
-/// Of four random bits, taken as a whole number.
-const REMAINDER_VARIANCE: f32 = 21.5;
+/// Of a weight's distance from its coarse level, which is any of -8 to 7.
+const REMAINDER_MEAN_SQUARE: f32 = 21.5;
+
+impl MatrixShape {
+    /// Whether bounds would hold if this matrix were split. The rotation repeats the weights of a
+    /// group that is mostly padding, so its low bits are not independent.
+    pub fn can_be_screened(&self) -> bool {
+        self.format != Format::F32 && self.inputs.is_multiple_of(GROUP) && !self.bias
+    }
+
+    fn assert_screened(&self) {
+        assert!(self.format == Format::Q8Split && self.can_be_screened(), "{self:?} cannot be screened");
+    }
+}
 
 impl Cpu {
     /// Like [`Self::matmul`], but each output is an upper bound, which a [`Refiner`] makes exact.
     pub fn screen(&mut self, matrix: &Matrix, input: &[f32], bounds: &mut [f32]) {
-        assert_eq!(matrix.shape.format, Format::Q8Split);
+        matrix.shape.assert_screened();
         let Some(product) = Product::new(matrix, input, Output::Store, bounds) else { return };
-        let spreads = squared_spreads(matrix, input);
+        let squares = squared_spreads(matrix, input);
         let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
-        with_isa!(self.set, |isa| product.run_quantized::<_, Coarse>(isa, pool, input, scratch, &spreads));
+        with_isa!(self.set, |isa| product.run_quantized::<_, Coarse>(
+            isa,
+            pool,
+            input,
+            scratch,
+            Some(&squares)
+        ));
     }
 }
 
@@ -36,7 +55,7 @@ fn squared_spreads(matrix: &Matrix, input: &[f32]) -> Vec<f32> {
         // The rotation multiplies the energy by the group's size.
         GROUP as f32 * values.iter().zip(scales).map(|(value, scale)| (value * scale).powi(2)).sum::<f32>()
     };
-    groups.map(|group| DEVIATIONS * DEVIATIONS * REMAINDER_VARIANCE * energy(group)).collect()
+    groups.map(|group| DEVIATIONS * DEVIATIONS * REMAINDER_MEAN_SQUARE * energy(group)).collect()
 }
 
 /// Turns one row's coarse products for a panel into bounds.
@@ -68,7 +87,7 @@ pub struct Refiner<'a> {
 
 impl<'a> Refiner<'a> {
     pub fn new(set: InstructionSet, matrix: Matrix<'a>, row: &[f32]) -> Self {
-        assert!(matrix.shape.format == Format::Q8Split && !matrix.shape.bias);
+        matrix.shape.assert_screened();
         assert_eq!(row.len(), matrix.shape.inputs);
         let mut refiner = Self { set, matrix, quantized: Vec::new() };
         with_isa!(set, |isa| refiner.quantize(isa, row));

@@ -47,6 +47,7 @@ impl Sampler {
 
     /// Draws the token at `position`. A logit of minus infinity rules its token out.
     pub fn draw(&self, logits: Logits, position: usize) -> Result<u32, GenerationError> {
+        assert!(logits.refiner.is_none() || self.takes_bounds());
         let Sampling { temperature, seed, choice, .. } = self.sampling;
         let (set, mut panels) = (logits.set, Panels::new(logits, &self.penalties));
         let peak = panels.peak();
@@ -163,6 +164,22 @@ mod tests {
         assert_draws(Sampling { top_k: 2, top_p: 0.6, ..plain() }, [1.0, 0.0, 0.0, 0.0]);
         assert_draws(Sampling { min_p: 0.2, ..plain() }, [0.5, 0.3, 0.15, 0.0]);
         assert_draws(Sampling { min_p: 0.5, top_k: 3, ..plain() }, [0.5, 0.3, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn draws_from_many_panels_pass_a_chi_squared_test() {
+        const DRAWS: usize = 40_000;
+        // Both the panels and the tokens within each differ in weight.
+        let logits: Vec<f32> =
+            (0..200).map(|token| (token % 7) as f32 / 4.0 + (token / 32 % 3) as f32).collect();
+        let (sampler, mut counts) = (Sampler::new(Sampling::default(), &[]), [0.0; 200]);
+        (0..DRAWS).for_each(|position| counts[draw(&sampler, &logits, position).unwrap() as usize] += 1.0);
+        let total: f32 = logits.iter().map(|logit| logit.exp()).sum();
+        let expected = logits.iter().map(|logit| DRAWS as f32 * logit.exp() / total);
+        let statistic: f32 =
+            expected.zip(counts).map(|(expected, count)| (count - expected).powi(2) / expected).sum();
+        // Three standard deviations either side of the 199 degrees of freedom.
+        assert!((139.0..259.0).contains(&statistic), "{statistic}");
     }
 
     #[test]

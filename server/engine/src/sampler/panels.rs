@@ -47,16 +47,17 @@ impl<'a> Panels<'a> {
     /// that same proportion. A panel that loses even with its bounds never has to be refined.
     pub fn race(&mut self, peak: f32, sharpness: f32, random: &mut impl Rng) -> Option<usize> {
         let set = self.logits.set;
-        let mut quotients = set.panel_weights(self.logits.values, peak, sharpness);
-        let mut draws = vec![0u32; quotients.len()];
-        random.fill(&mut draws[..]);
-        let fraction = |draw: u32| (f64::from(draw) + 0.5) / 2f64.powi(32);
-        // An exponential is never below its fraction, which gives a bound without the logarithm.
-        for (quotient, &draw) in quotients.iter_mut().zip(&draws) {
-            *quotient /= fraction(draw) as f32;
+        let mut bounds = set.panel_weights(self.logits.values, peak, sharpness);
+        let mut random_bits = vec![0u32; bounds.len()];
+        random.fill(&mut random_bits[..]);
+        let uniform = |panel: usize| (f64::from(random_bits[panel]) + 0.5) / 2f64.powi(32);
+        let exponential = |panel: usize| -(-uniform(panel)).ln_1p();
+        // An exponential is never below its uniform, which gives a bound without the logarithm.
+        for (panel, bound) in bounds.iter_mut().enumerate() {
+            *bound /= uniform(panel) as f32;
         }
-        let winner = self.best_panel(&mut quotients, |panel, logits| {
-            set.panel_weights(logits, peak, sharpness)[0] / -(-fraction(draws[panel])).ln_1p() as f32
+        let winner = self.best_panel(&mut bounds, |panel, logits| {
+            set.panel_weights(logits, peak, sharpness)[0] / exponential(panel) as f32
         })?;
         let weights = self.logits.values.chunks_mut(PANEL_OUTPUTS).nth(winner)?;
         set.exponentiate(weights, peak, sharpness);

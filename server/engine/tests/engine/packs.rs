@@ -34,6 +34,15 @@ fn packs_of_every_format_version_still_open() {
     }
 }
 
+/// Later versions split this model's head.
+#[test]
+fn a_head_that_version_1_stored_whole_is_read_whole() {
+    let (model, prompt) = (Model::open(&released("v1", "whole-head.pack")).unwrap(), tokens(1, 40));
+    let found = logprobs(&Engine::start(model, EngineOptions::default()).unwrap(), &prompt);
+    let error = mean_error(&found, &oracle_logprobs(&SPLIT, &prompt).unwrap());
+    assert!(error < 0.06, "off by {error}");
+}
+
 /// An earlier build may have rounded its keys and values differently, so the scores are only close.
 #[test]
 fn prefixes_of_every_format_version_are_still_used() {

@@ -83,6 +83,24 @@ fn bad_requests_are_refused_whole() {
 }
 
 #[test]
+fn sampling_that_means_nothing_is_refused_by_name() {
+    let (engine, plain) = (q8(), Sampling::default);
+    for (setting, sampling) in [
+        ("temperature", Sampling { temperature: f32::INFINITY, ..plain() }),
+        ("temperature", Sampling { temperature: -1.0, ..plain() }),
+        ("top_p", Sampling { top_p: f32::NAN, ..plain() }),
+        ("min_p", Sampling { min_p: 1.5, ..plain() }),
+        ("presence_penalty", Sampling { presence_penalty: f32::NEG_INFINITY, ..plain() }),
+        ("frequency_penalty", Sampling { frequency_penalty: f32::NAN, ..plain() }),
+        ("repetition_penalty", Sampling { repetition_penalty: 0.0, ..plain() }),
+        ("logit_bias", Sampling { logit_bias: vec![(1, f32::INFINITY)], ..plain() }),
+    ] {
+        let refusal = engine.submit(vec![Request { sampling, ..request(vec![1], 1) }]).err();
+        assert_eq!(refusal, Some(SubmitError::OutOfRange(setting)));
+    }
+}
+
+#[test]
 fn the_context_follows_the_budget_unless_it_was_asked_for() {
     assert_eq!(engine(Precision::Q8, with_budget(100)).max_model_len(), 96);
     let start = |options| Engine::start(open(&TINY.packed(Precision::Q8)).unwrap(), options).err().unwrap();

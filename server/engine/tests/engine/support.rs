@@ -15,12 +15,15 @@ pub const PRECISIONS: [Precision; 3] = [Precision::Q8, Precision::Q4, Precision:
 pub struct Sizes {
     hidden: usize,
     pub vocab: usize,
+    tied_head: bool,
 }
 
 /// Every dimension is odd for the kernels.
-pub const TINY: Sizes = Sizes { hidden: 40, vocab: VOCAB };
+pub const TINY: Sizes = Sizes { hidden: 40, vocab: VOCAB, tied_head: true };
 /// Its rows are whole groups, so its head is split.
-pub const SPLIT: Sizes = Sizes { hidden: 64, vocab: 650 };
+pub const SPLIT: Sizes = Sizes { hidden: 64, vocab: 650, tied_head: true };
+/// Its split head has several groups to a row, and is not its embedding.
+pub const UNTIED: Sizes = Sizes { hidden: 192, vocab: 650, tied_head: false };
 
 impl Sizes {
     pub fn config_json(&self) -> String {
@@ -28,7 +31,7 @@ impl Sizes {
             "model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": self.vocab,
             "hidden_size": self.hidden, "intermediate_size": 70, "num_hidden_layers": 2,
             "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512,
-            "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "tie_word_embeddings": true,
+            "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "tie_word_embeddings": self.tied_head,
         })
         .to_string()
     }
@@ -38,7 +41,7 @@ impl Sizes {
     }
 
     pub fn tensors(&self) -> Tensors {
-        let Self { hidden, vocab } = *self;
+        let Self { hidden, vocab, tied_head } = *self;
         let layer: [(&str, &[usize]); 9] = [
             ("input_layernorm", &[hidden]),
             ("self_attn.q_proj", &[hidden, hidden]),
@@ -50,16 +53,20 @@ impl Sizes {
             ("mlp.up_proj", &[70, hidden]),
             ("mlp.down_proj", &[hidden, 70]),
         ];
-        let layers =
-            (0..2).flat_map(|index| layer.map(|(name, shape)| (format!("layers.{index}.{name}"), shape)));
-        let ends: [(String, &[usize]); 2] =
-            [("embed_tokens".into(), &[vocab, hidden]), ("norm".into(), &[hidden])];
+        let layers = (0..2)
+            .flat_map(|index| layer.map(|(name, shape)| (format!("model.layers.{index}.{name}"), shape)));
+        let ends: [(String, &[usize]); 3] = [
+            ("model.embed_tokens".into(), &[vocab, hidden]),
+            ("model.norm".into(), &[hidden]),
+            ("lm_head".into(), &[vocab, hidden]),
+        ];
+        let ends = ends.into_iter().filter(|(name, _)| !tied_head || name != "lm_head");
         let mut random = ChaCha8Rng::seed_from_u64(7);
         let tensors = layers.chain(ends).map(|(name, shape)| {
             let centre = if shape.len() == 1 { 1.0 } else { 0.0 };
             let values =
                 (0..shape.iter().product()).map(|_| centre + (random.random::<f32>() - 0.5) / 2.0).collect();
-            (format!("model.{name}.weight"), (shape.to_vec(), values))
+            (format!("{name}.weight"), (shape.to_vec(), values))
         });
         Tensors(tensors.collect())
     }

@@ -18,8 +18,8 @@ impl Packed {
         let mut energy = ColumnEnergy::new(inputs);
         energy.add(weights);
         let mut packer = MatrixPacker::balanced(shape, &energy, None);
-        let bytes =
-            [packer.head(), packer.panels(cpu, weights), packer.tail(bias.unwrap_or_default())].concat();
+        let mut bytes = [packer.head(), packer.panels(cpu, weights)].concat();
+        packer.write_tail(bias.unwrap_or_default(), &mut bytes).unwrap();
         Self { shape, words: bytemuck::pod_collect_to_vec(&bytes) }
     }
 

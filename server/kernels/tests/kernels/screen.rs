@@ -2,6 +2,7 @@ use tealight_kernels::*;
 
 use crate::{bits, matmul::Packed, on_every_cpu, random};
 
+const GROUP: usize = 64;
 const OUTPUTS: usize = 1000;
 const INPUTS: usize = 3 * GROUP;
 
@@ -56,4 +57,12 @@ fn refining_gives_the_bits_of_the_product() {
         outputs
     });
     assert_eq!(bits(&refined), bits(&packed.product(&input)));
+}
+
+#[test]
+#[should_panic(expected = "cannot be screened")]
+fn a_matrix_with_a_padded_group_is_not_screened() {
+    let packed = Packed::new(Format::Q8Split, &random(1, 2 * (GROUP + 1)), GROUP + 1, None);
+    let mut cpu = Cpu::new(InstructionSet::SCALAR, 1).unwrap();
+    cpu.screen(&packed.matrix(), &random(2, GROUP + 1), &mut [0.0; 2]);
 }
