@@ -119,6 +119,7 @@ impl ApiError {
                 Self::overflow(limit, &format!("your prompt has {bound}{} tokens", count(tokens)))
                     .about(names.input)
             }
+            PromptError::Busy => Self::new(ErrorKind::Overloaded, error.to_string()),
             PromptError::Invalid { part, message } => {
                 let param = match part {
                     Part::Messages => names.input,
@@ -142,6 +143,7 @@ impl ApiError {
                 );
                 Self::overflow(limit, &asked).about(names.input)
             }
+            SubmitError::OutOfRange(setting) => Self::invalid(setting, error.to_string()),
             SubmitError::QueueFull => Self::queue_full(),
             SubmitError::EmptyPrompt | SubmitError::UnknownToken { .. } => {
                 Self::invalid(names.input, error.to_string())

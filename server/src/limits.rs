@@ -18,7 +18,6 @@ pub const PROMPTS: usize = 256;
 pub const STOPS: usize = 64;
 pub const STOP_BYTES: usize = 1024;
 pub const LOGIT_BIASES: usize = 1024;
-pub const SCHEMA_TEXT_BYTES: usize = 256 << 10;
 /// Schemas, choices and patterns, times the answers that follow them.
 pub const COPIED_GRAMMAR_BYTES: usize = 2 << 20;
 pub const CACHE_SALT_BYTES: usize = 1024;

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::checks::{Refused, missing_field, refuse};
 use crate::error::ApiError;
 use crate::limits;
-use crate::prompt::Format;
+use crate::prompt::{Format, GRAMMAR_BYTES};
 
 /// A format, with the name of the field that asked for it.
 pub type NamedFormat = (&'static str, Format);
@@ -100,7 +100,7 @@ pub fn at_most_one<const N: usize>(
 
 pub fn schema(param: &str, json: Value) -> Result<Format, ApiError> {
     let Value::String(text) = json else { return Ok(Format::JsonSchema(json)) };
-    limits::check(param, text.len(), limits::SCHEMA_TEXT_BYTES, "bytes")?;
+    limits::check(param, text.len(), GRAMMAR_BYTES, "bytes")?;
     let not_json = |error| ApiError::invalid(param, format!("`{param}` is not a JSON schema: {error}."));
     serde_json::from_str(&text).map(Format::JsonSchema).map_err(not_json)
 }

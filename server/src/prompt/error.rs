@@ -22,7 +22,6 @@ impl LoadError {
     }
 }
 
-/// A fault in the request, never in the server.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PromptError {
     /// Unless `exact`, counting stopped early and `tokens` is a lower bound.
@@ -33,6 +32,8 @@ pub enum PromptError {
     TooLong { limit: usize, tokens: usize, exact: bool },
     #[error("{message}")]
     Invalid { part: Part, message: String },
+    #[error("The server is busy compiling other schemas. Try again shortly.")]
+    Busy,
 }
 
 /// The part of a request that an error is about. Each route has its own name for it.

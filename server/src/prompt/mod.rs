@@ -28,6 +28,7 @@ use tealight_kernels::MappedFile;
 use self::calls::Calls;
 pub use self::chat::{Chat, Ending, Format, Message, Role, Tool, ToolCall, ToolChoice};
 pub use self::error::{LoadError, Part, PromptError};
+pub use self::grammar::GRAMMAR_BYTES;
 use self::grammar::Grammars;
 use self::markup::{THINK_CLOSE, THINK_OPEN, Thinking};
 pub use self::pack::PACK_VERSION;

@@ -15,7 +15,7 @@ use tealight_engine::Grammar;
 use super::complaint::explain;
 use super::limits::{self, MAX_PROPERTIES, MAX_TIME};
 use super::vocabulary::GrammarVocabulary;
-use crate::prompt::Tokenizer;
+use crate::prompt::{Part, PromptError, Tokenizer};
 
 /// llguidance recurses once for each link in a chain of references. Untouched stack costs no memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -25,6 +25,32 @@ const CACHED_GRAMMARS: NonZero<usize> = NonZero::new(32).unwrap();
 const PLAIN_TOKENS: &str = r#"[^"\\<\x00-\x1F\x7F]{1,16}"#;
 
 type Compiled = Result<Arc<Mutex<Matcher>>, String>;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Failure {
+    /// What is wrong with the grammar.
+    Fault(String),
+    TooSlow,
+    /// The time ran out, but some of it went to other grammars.
+    Busy,
+}
+
+impl From<String> for Failure {
+    fn from(why: String) -> Self {
+        Self::Fault(why)
+    }
+}
+
+impl Failure {
+    pub fn about(self, part: Part, subject: &str) -> PromptError {
+        let why = match self {
+            Self::Fault(why) => why,
+            Self::TooSlow => format!("it takes longer than the limit of {MAX_TIME:?}"),
+            Self::Busy => return PromptError::Busy,
+        };
+        part.invalid(format!("{subject} cannot be compiled: {why}"))
+    }
+}
 
 pub(super) struct Compiler {
     pub tokenizer: Tokenizer,
@@ -49,9 +75,9 @@ impl Compiler {
         Instant::now() + MAX_TIME
     }
 
-    pub fn compile(self: &Arc<Self>, lark: String, deadline: Instant) -> Result<Matcher, String> {
+    pub fn compile(self: &Arc<Self>, lark: String, deadline: Instant) -> Result<Matcher, Failure> {
         limits::check_size(lark.len())?;
-        let compiled = self.cached(&lark).unwrap_or_else(|| self.compile_aside(lark, deadline))?;
+        let compiled = self.cached(&lark).map_or_else(|| self.compile_aside(lark, deadline), Ok)??;
         Ok(compiled.lock().deep_clone())
     }
 
@@ -59,20 +85,21 @@ impl Compiler {
         self.cache.lock().get(lark).cloned()
     }
 
-    fn compile_aside(self: &Arc<Self>, lark: String, deadline: Instant) -> Compiled {
+    fn compile_aside(self: &Arc<Self>, lark: String, deadline: Instant) -> Result<Compiled, Failure> {
+        let if_late = if self.turn.is_locked() { Failure::Busy } else { Failure::TooSlow };
         let (this, (sender, receiver)) = (Arc::clone(self), mpsc::channel());
         let job = move || {
-            let _turn = this.turn.lock();
+            let turn = this.turn.lock();
             if Instant::now() < deadline {
                 let compiled = this.cached(&lark).unwrap_or_else(|| this.build(&lark));
                 this.cache.lock().put(lark, compiled.clone());
+                drop(turn);
                 let _ = sender.send(compiled);
             }
         };
         let thread = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES);
         thread.spawn(job).map_err(|error| error.to_string())?;
-        let compiled = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-        compiled.unwrap_or_else(|_| Err(format!("it takes longer than the limit of {MAX_TIME:?}")))
+        receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())).or(Err(if_late))
     }
 
     fn build(&self, lark: &str) -> Compiled {
@@ -99,5 +126,23 @@ impl Compiler {
             Ok(factory)
         };
         self.factory.get_or_init(build).as_ref().map_err(String::clone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::prompt::tests::fixtures::{Family, TURNS};
+
+    #[test]
+    fn a_grammar_is_blamed_for_being_late_only_if_it_did_not_wait() {
+        let compiler = Compiler::new(Family::SmolLm.prompter(TURNS).tokenizer().clone(), vec![0]);
+        let failure_by = |deadline| compiler.compile("start: \"a\"\n".into(), deadline).err();
+        assert_eq!(failure_by(Instant::now()), Some(Failure::TooSlow));
+
+        let other_grammar = compiler.turn.lock();
+        assert_eq!(failure_by(Instant::now()), Some(Failure::Busy));
+        drop(other_grammar);
+        assert_eq!(failure_by(compiler.deadline()), None, "lateness is not remembered");
     }
 }

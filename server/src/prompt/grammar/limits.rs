@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 /// Of all the schemas, choices and patterns in one request.
-const MAX_BYTES: usize = 256 * 1024;
+pub const GRAMMAR_BYTES: usize = 256 * 1024;
 /// Tests of large grammars must not depend on how busy the machine is.
 pub(super) const MAX_TIME: Duration = Duration::from_secs(if cfg!(test) { 300 } else { 5 });
 /// The compiler's work grows with these, and its own fuel does not cover them.
@@ -19,8 +19,8 @@ const MAX_NUMBERS: [(&str, f64); 5] = [
 pub(super) const MAX_PROPERTIES: usize = 2_000;
 
 pub(super) fn check_size(bytes: usize) -> Result<(), String> {
-    if bytes > MAX_BYTES {
-        return Err(format!("it takes {bytes} bytes, and the limit is {MAX_BYTES}"));
+    if bytes > GRAMMAR_BYTES {
+        return Err(format!("it takes {bytes} bytes, and the limit is {GRAMMAR_BYTES}"));
     }
     Ok(())
 }

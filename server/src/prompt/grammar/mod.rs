@@ -12,8 +12,9 @@ use std::time::Instant;
 
 use llguidance::Matcher;
 
-use self::compiler::Compiler;
+use self::compiler::{Compiler, Failure};
 use self::lark::Answer;
+pub use self::limits::GRAMMAR_BYTES;
 use super::calls::Calls;
 use super::markup::Thinking;
 use super::{Format, Part, PromptError, Tokenizer, Tool};
@@ -35,8 +36,8 @@ impl Grammars {
         format: &Format,
         calls: Option<&Calls>,
     ) -> Result<Option<Matcher>, PromptError> {
-        let bad_format = |why| Part::Format.invalid(format!("{} cannot be compiled: {why}", subject(format)));
-        let content = lark::content(format).map_err(bad_format)?;
+        let bad_format = |failure: Failure| failure.about(Part::Format, subject(format));
+        let content = lark::content(format).map_err(Failure::Fault).map_err(bad_format)?;
         if content.is_none() && calls.is_none() {
             return Ok(None);
         }
@@ -55,22 +56,25 @@ impl Grammars {
             self.0.compile(answer.grammar(), deadline)
         };
         let rules = calls.tools.iter().map(|tool| lark::arguments(tool.parameters.as_ref()));
-        if let Ok(matcher) = rules.collect::<Result<_, _>>().and_then(compile) {
-            return Ok(matcher);
+        let mut compiled = rules.collect::<Result<_, _>>().map_err(Failure::Fault).and_then(compile);
+        if let Err(Failure::Fault(_)) = compiled {
+            let rules = calls.tools.iter().map(|tool| self.checked_arguments(tool, calls.required, deadline));
+            compiled = compile(rules.collect::<Result<_, _>>()?);
         }
-        let rules = calls.tools.iter().map(|tool| self.checked_arguments(tool, calls.required, deadline));
-        compile(rules.collect::<Result<_, _>>()?)
-            .map_err(|why| Part::Tools.invalid(format!("the tools cannot be compiled: {why}")))
+        compiled.map_err(|failure| failure.about(Part::Tools, "the tools"))
     }
 
     /// Compiles one tool alone, to name the one at fault. Agents offer many tools that they did not write,
     /// so one that is neither strict nor forced may take any object rather than fail the request.
     fn checked_arguments(&self, tool: &Tool, forced: bool, deadline: Instant) -> Result<String, PromptError> {
         let rule = lark::arguments(tool.parameters.as_ref())
+            .map_err(Failure::Fault)
             .and_then(|rule| self.0.compile(format!("start: {rule}\n"), deadline).map(|_| rule));
-        rule.or_else(|why| if forced || tool.strict { Err(why) } else { lark::any_object() }).map_err(|why| {
-            Part::Tools.invalid(format!("the parameters of {:?} cannot be compiled: {why}", tool.name))
-        })
+        let rule = match rule {
+            Err(Failure::Fault(_)) if !forced && !tool.strict => lark::any_object().map_err(Failure::Fault),
+            rule => rule,
+        };
+        rule.map_err(|failure| failure.about(Part::Tools, &format!("the parameters of {:?}", tool.name)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tests on small tokenizers and templates that are made here.
 
-mod fixtures;
+pub(super) mod fixtures;
 mod gguf;
 mod grammars;
 mod replies;
