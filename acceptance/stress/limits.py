@@ -1,4 +1,4 @@
-"""Sends requests past the limits beside a running stream, and prints what each cost."""
+"""Sends requests past the limits beside a running stream, prints what each cost, and fails if it is too much."""
 
 import itertools
 import json
@@ -14,6 +14,8 @@ from subject import CHAT, Server, ask, serving
 MB = 1_000_000
 ROUNDS = 5
 FLOOD_CLIENTS = 64
+MAX_MS = 100
+MAX_GROWTH_MB = 450
 
 
 def cases() -> dict[str, Json]:
@@ -63,7 +65,7 @@ def refusal_ms(server: Server, body: bytes) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def main() -> int:
+def main() -> str | None:
     bodies = {name: json.dumps(body).encode() for name, body in cases().items()}
     with serving() as server:
         stream = Stream(server)
@@ -73,11 +75,18 @@ def main() -> int:
         time.sleep(0.5)
         print("| request | refused in, ms | the stream's longest gap, ms |\n|---|---|---|")
         print(f"| none | | {stream.longest_gap_ms(since):.0f} |")
-        medians = {}
+        misses = []
         for name, body in bodies.items():
             since = time.perf_counter()
-            medians[name] = statistics.median(refusal_ms(server, body) for _ in range(ROUNDS))
-            print(f"| {name} | {medians[name]:.0f} | {stream.longest_gap_ms(since):.0f} |")
+            median = statistics.median(refusal_ms(server, body) for _ in range(ROUNDS))
+            gap = stream.longest_gap_ms(since)
+            print(f"| {name} | {median:.0f} | {gap:.0f} |")
+            if "prompt" in name and median >= MAX_MS:
+                misses.append(f"{name}: the refusal took {MAX_MS} ms or more")
+            if gap >= MAX_MS:
+                misses.append(f"{name}: the stream stalled for {MAX_MS} ms or more")
+        if not stream.is_alive():
+            misses.append("the stream ended early")
         stream.done = True
         stream.join()
 
@@ -86,7 +95,9 @@ def main() -> int:
             list(pool.map(lambda body: refusal_ms(server, body), [*bodies.values()] * FLOOD_CLIENTS))
         growth = server.memory_mb("VmHWM") - before
         print(f"{FLOOD_CLIENTS} clients sending all of these raised peak memory by {growth:.0f} MB")
-    return 0 if medians["5 MB prompt of words"] < 100 else 1
+    if growth > MAX_GROWTH_MB:
+        misses.append(f"memory grew by more than {MAX_GROWTH_MB} MB")
+    return "\n".join(misses) or None
 
 
 if __name__ == "__main__":

@@ -118,13 +118,22 @@ def fewer_cpus() -> None:
     print(f"1 CPU of {len(allowed)}: prefill at {prefill:.2f} and decode at {decode:.2f} of the full rate")
 
 
-def load(clients: int, prompt_tokens: int, output_tokens: int) -> None:
+def load(clients: int, prompt_tokens: int, output_tokens: int) -> tuple[float, float]:
     bodies = [noise(prompt_tokens, output_tokens) for _ in range(clients)]
     with serving() as server, ThreadPoolExecutor(clients) as pool:
         start = time.perf_counter()
         list(pool.map(lambda body: reply(server, COMPLETIONS, body), bodies))
         seconds, peak = time.perf_counter() - start, server.memory_mb("VmHWM")
     print(f"{clients} x ({prompt_tokens} + {output_tokens} tokens): {seconds:.2f} s, {peak:.0f} MB")
+    return seconds, peak
+
+
+def tenfold_loads() -> None:
+    """Attention is most of a long prompt's work, and grows with its square."""
+    for usual, tenfold, time_limit in [((1, 512, 1), (1, 5120, 1), 50), ((16, 128, 128), (160, 128, 128), 15)]:
+        (seconds, peak), (more_seconds, higher_peak) = load(*usual), load(*tenfold)
+        if more_seconds > time_limit * seconds or higher_peak > 10 * peak:
+            raise RuntimeError("ten times the load cost more than its work")
 
 
 if __name__ == "__main__":
@@ -132,5 +141,4 @@ if __name__ == "__main__":
     warm_prefix()
     fairness()
     fewer_cpus()
-    for shape in [(1, 512, 1), (1, 5120, 1), (16, 128, 128), (160, 128, 128)]:
-        load(*shape)
+    tenfold_loads()

@@ -92,7 +92,7 @@ fn each_start_up_error_says_what_to_do() {
     let port = taken.local_addr().unwrap().port().to_string();
     let cases: [(&[&str], &str); 8] = [
         (&["--port", &port], "choose another with --port"),
-        (&["--model", "./no/such/folder"], "no/such/folder"),
+        (&["--model", "./no/such/folder"], "A model is a folder"),
         (&["--kv-cache-mb", "99999999"], "too little memory"),
         (&["--preload", "--kv-cache-mb", "8", "--max-model-len", "4096"], "--max-model-len"),
         (&["--preload", "--max-model-len", "9000"], "8192"),

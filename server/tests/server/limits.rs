@@ -22,6 +22,7 @@ async fn a_field_past_its_limit_is_named() {
         (json!({"n": 129}), "n"),
         (json!({"stop": vec!["x"; 65]}), "stop"),
         (json!({"stop": "x".repeat(1025)}), "stop"),
+        (json!({"stop_token_ids": vec![1; 65]}), "stop_token_ids"),
         (json!({"logit_bias": biases(1025)}), "logit_bias"),
         (json!({"cache_salt": "x".repeat(1025)}), "cache_salt"),
         (json!({"logprobs": true, "top_logprobs": 21}), "top_logprobs"),
@@ -34,6 +35,9 @@ async fn a_field_past_its_limit_is_named() {
         [(json!({"prompt": vec!["a"; 257]}), "prompt"), (json!({"prompt": ["a", "b", "c"], "n": 128}), "n")];
     assert_named(COMPLETIONS, json!({}), cases).await;
     assert_named("/tokenize", json!({}), [(json!({"prompt": "7".repeat(131_073)}), "prompt")]).await;
+    assert_named("/detokenize", json!({}), [(json!({"tokens": vec![1; 131_073]}), "tokens")]).await;
+    let items = vec![json!({"role": "user", "content": ""}); 4097];
+    assert_named("/v1/responses", json!({}), [(json!({"input": items}), "input")]).await;
 }
 
 #[tokio::test]

@@ -49,14 +49,26 @@ async fn a_client_that_leaves_stops_its_work() {
     assert!(server.metric("tealight_kv_pages_cached").await < 500.0, "neither prompt was read to its end");
 }
 
+/// About 24 kB for each of `max_tokens`, to fill the sockets' buffers.
+fn wordy(max_tokens: usize) -> Value {
+    endless(json!({"stream": true, "n": 16, "max_tokens": max_tokens, "logprobs": true, "top_logprobs": 20}))
+}
+
 #[tokio::test]
-async fn a_reader_that_stalls_holds_back_nobody_and_is_dropped() {
-    let server = Server::start(&["--client-timeout", "1"]);
-    // About 1.5 kB a token, to fill the sockets' buffers.
-    let wordy = json!({"stream": true, "n": 16, "max_tokens": 1400, "logprobs": true, "top_logprobs": 20});
-    let stalled = server.send_unread(CHAT, endless(wordy)).await;
+async fn a_reader_that_stalls_holds_back_nobody() {
+    let server = Server::start(&["--client-timeout", "600"]);
+    let stalled = server.send(CHAT, wordy(400)).await;
     server.wait_for_metric("tealight_sequences_running", 16.0).await;
+    assert_idle(&server).await;
     server.post(CHAT, ask("Hi", json!({}))).await;
+    assert!(server.metric("tealight_generated_tokens_total").await < 16.0 * 400.0, "the reply did not stall");
+    assert!(stalled.text().await.unwrap().ends_with("data: [DONE]\n\n"));
+}
+
+#[tokio::test]
+async fn a_reader_that_stalls_for_too_long_is_dropped() {
+    let server = Server::start(&["--client-timeout", "1"]);
+    let stalled = server.send_unread(CHAT, wordy(1400)).await;
     server.wait_for_metric(CANCELLED, 1.0).await;
     assert_idle(&server).await;
     assert!(!read_until_closed(stalled).await.contains("[DONE]"));

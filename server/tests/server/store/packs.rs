@@ -8,6 +8,12 @@ use super::origin::HUB_ID;
 use super::{CHAT, Scene, assert_says, edit, question, success, tiny};
 
 const PRELOAD: &str = "--model out --port 0 --preload";
+const PACKS: [&str; 3] = ["weights.pack", "prompt.pack", "warm.pack"];
+
+async fn pack_warm(scene: &Scene) {
+    fs::write(scene.path("system.txt"), "Answer in verse. ".repeat(12)).unwrap();
+    scene.succeeds("pack --model model --out out --warm system.txt").await;
+}
 
 #[tokio::test]
 async fn a_pack_is_served_in_place_at_its_own_precision() {
@@ -40,8 +46,8 @@ async fn pack_replaces_an_earlier_pack_and_nothing_else() {
 #[tokio::test]
 async fn a_cut_or_incomplete_pack_is_refused_at_start() {
     let scene = Scene::new().await;
-    for file in ["weights.pack", "prompt.pack"] {
-        scene.pack("model").await;
+    for file in PACKS {
+        pack_warm(&scene).await;
         edit(&scene.path("out").join(file), |bytes| bytes.truncate(bytes.len() - 1));
         assert_says(&scene.fails(PRELOAD).await, &[file, "its size is"]);
         assert_says(&scene.fails("verify out").await, &[file, "its size is"]);
@@ -57,8 +63,8 @@ async fn a_cut_or_incomplete_pack_is_refused_at_start() {
 #[tokio::test]
 async fn an_altered_header_is_refused_at_start() {
     let scene = Scene::new().await;
-    for file in ["weights.pack", "prompt.pack"] {
-        scene.pack("model").await;
+    for file in PACKS {
+        pack_warm(&scene).await;
         edit(&scene.path("out").join(file), |bytes| bytes[0] ^= 1);
         assert_says(&scene.fails(PRELOAD).await, &[file]);
     }
