@@ -130,7 +130,10 @@ def load(clients: int, prompt_tokens: int, output_tokens: int) -> tuple[float, f
 
 def tenfold_loads() -> None:
     """Attention is most of a long prompt's work, and grows with its square."""
-    for usual, tenfold, time_limit in [((1, 512, 1), (1, 5120, 1), 50), ((16, 128, 128), (160, 128, 128), 15)]:
+    for usual, tenfold, time_limit in [
+        ((1, 512, 1), (1, 5120, 1), 50),
+        ((16, 128, 128), (160, 128, 128), 15),
+    ]:
         (seconds, peak), (more_seconds, higher_peak) = load(*usual), load(*tenfold)
         if more_seconds > time_limit * seconds or higher_peak > 10 * peak:
             raise RuntimeError("ten times the load cost more than its work")
