@@ -70,9 +70,13 @@ fn writes(
                 yield std::mem::take(&mut frames.0);
             }
             match generation.next_burst().await {
-                Ok(Some(burst)) => (encoder, frames) = encode(encoder, burst).await?,
+                Ok(Some(burst)) => {
+                    let encoded = encode(encoder, burst).await;
+                    (encoder, frames) = encoded.inspect_err(|error| generation.record_error(error))?;
+                }
                 Ok(None) => break,
                 Err(error) => {
+                    generation.record_error(&error);
                     encoder.fail(error, &mut frames);
                     yield frames.0;
                     break;

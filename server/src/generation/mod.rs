@@ -72,6 +72,11 @@ impl Generation {
         Ok(Outcome { choices, usage: self.usage, timings: self.timings })
     }
 
+    /// Notes an error that came too late for the status line.
+    pub fn record_error(&self, error: &ApiError) {
+        self.cx.record_interruption(Interruption::Error(error.status().as_u16()));
+    }
+
     fn take_ready(&mut self, task: &mut Context) -> Vec<Update> {
         let mut burst = Vec::new();
         for choice in 0..self.choices.len() {
@@ -139,11 +144,7 @@ impl Drop for Generation {
     fn drop(&mut self) {
         if self.unfinished > 0 {
             self.close_timings();
-            let interruption = match self.failure {
-                Some(_) => Interruption::Failed,
-                None => Interruption::Cancelled,
-            };
-            self.cx.record_interruption(interruption);
+            self.cx.record_interruption(Interruption::Cancelled);
         }
         self.cx.record_work(self.usage, self.timings);
     }

@@ -30,7 +30,8 @@ pub struct RequestReport {
 #[derive(Clone, Copy)]
 pub enum Interruption {
     Cancelled,
-    Failed,
+    /// A stream's error, with the status that it would have had before the headers.
+    Error(u16),
 }
 
 impl RequestReport {
@@ -40,11 +41,15 @@ impl RequestReport {
     }
 
     fn outcome(&self) -> &'static str {
-        match (self.status, self.interruption) {
+        let status = match self.interruption {
+            Some(Interruption::Error(status)) => Some(status),
+            _ => self.status,
+        };
+        match (status, self.interruption) {
             (Some(429), _) => "overloaded",
             (Some(400..500), _) => "refused",
-            (Some(500..), _) | (_, Some(Interruption::Failed)) => "failed",
-            (None, _) | (_, Some(Interruption::Cancelled)) => "cancelled",
+            (Some(500..), _) => "failed",
+            (None, _) | (_, Some(_)) => "cancelled",
             (Some(_), None) => "ok",
         }
     }
@@ -106,4 +111,20 @@ fn log(report: &RequestReport) {
         output_tokens = usage.map(|usage| usage.completion_tokens),
         "request"
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_has_one_outcome_before_and_after_the_headers() {
+        let outcome =
+            |status, interruption| RequestReport { status, interruption, ..Default::default() }.outcome();
+        for (status, expected) in [(400, "refused"), (429, "overloaded"), (500, "failed")] {
+            assert_eq!(outcome(Some(status), Some(Interruption::Cancelled)), expected);
+            assert_eq!(outcome(Some(200), Some(Interruption::Error(status))), expected);
+        }
+        assert_eq!(outcome(Some(200), Some(Interruption::Cancelled)), "cancelled");
+    }
 }

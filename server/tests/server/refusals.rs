@@ -172,7 +172,7 @@ async fn a_body_saved_on_windows_reads_like_a_clean_one() {
 
 #[tokio::test]
 async fn a_failure_after_the_headers_is_an_error_event() {
-    let server = Server::shared();
+    let server = Server::start(&[]);
     // The grammar allows only the end token, which `min_tokens` forbids.
     let impossible = json!({"guided_choice": [""], "min_tokens": 4});
     let error = server.refusal(CHAT, ask("Hi", impossible.clone()), 400).await;
@@ -185,6 +185,9 @@ async fn a_failure_after_the_headers_is_an_error_event() {
         last["type"] == "response.failed" && last["response"]["error"]["message"] == error["message"],
         "{last}"
     );
+    // A caller's mistake must not set off an operator's alarm.
+    server.wait_for_metric("tealight_requests_total", 3.0).await;
+    assert_eq!(server.metric(r#"outcome="refused""#).await, 3.0);
 }
 
 #[tokio::test]
