@@ -50,6 +50,10 @@ pub struct ServeOptions {
     #[arg(long, env = "TEALIGHT_CORS_ORIGINS", value_name = "ORIGINS", help_heading = "Server")]
     #[arg(value_parser = origin, value_delimiter = ',')]
     pub cors_origins: Vec<HeaderValue>,
+    /// Tokens that come faster than this share a write, which saves CPU time; 0 writes each at once
+    #[arg(long, env = "TEALIGHT_STREAM_INTERVAL_MS", value_name = "MS", help_heading = "Server")]
+    #[arg(default_value = "16", value_parser = clap::value_parser!(u16).range(..=1000))]
+    pub stream_interval_ms: u16,
     /// Answer SeBS benchmark events at POST /events
     #[arg(long, env = "TEALIGHT_SEBS", value_parser = switch, help_heading = "Server")]
     pub sebs: bool,

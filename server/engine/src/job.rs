@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-
 use crate::{
     Event, Events, Finish, FinishReason, GenerationError, Grammar, Prefill, Request, Scores,
     drafter::Drafter,
+    outbox::Outbox,
     sampler::{Logits, Sampler},
     scheduler::{Entry, Sequence},
     scores::score,
@@ -16,10 +15,7 @@ use crate::{
 const DRAFT_PATIENCE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Job {
-    events: UnboundedSender<Event>,
-    /// Tokens that wait for their burst to fill.
-    held: Vec<Event>,
-    burst: usize,
+    pub outbox: Outbox,
     prompt_len: usize,
     max_tokens: usize,
     min_tokens: usize,
@@ -44,12 +40,10 @@ pub(crate) struct Job {
 
 impl Job {
     pub fn entry(request: Request) -> (Entry<Self>, Events) {
-        let (events, receiver) = unbounded_channel();
+        let (outbox, receiver) = Outbox::new(request.token_interval);
         let prompt_len = request.prompt.len();
         let job = Self {
-            events,
-            held: Vec::new(),
-            burst: request.burst,
+            outbox,
             prompt_len,
             max_tokens: request.max_tokens,
             min_tokens: request.min_tokens,
@@ -92,32 +86,22 @@ impl Job {
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             self.outcome.get_or_insert(Ok(FinishReason::Deadline));
         }
-        self.outcome.is_some() || self.events.is_closed()
+        self.outcome.is_some() || !self.outbox.has_reader()
     }
 
     pub fn send_last_event(mut self) {
-        self.send_held();
         let (accepted_prediction_tokens, rejected_prediction_tokens) = self.drafter.prediction_usage();
         match self.outcome.take() {
             Some(Ok(reason)) => {
-                self.send(Event::Finished(Finish {
+                self.outbox.send(Event::Finished(Finish {
                     reason,
                     accepted_prediction_tokens,
                     rejected_prediction_tokens,
                 }));
             }
-            Some(Err(error)) => self.send(Event::Failed(error)),
+            Some(Err(error)) => self.outbox.send(Event::Failed(error)),
             None => {}
         }
-    }
-
-    fn send(&self, event: Event) {
-        // A reader that has left is noticed before the next step.
-        let _ = self.events.send(event);
-    }
-
-    fn send_held(&mut self) {
-        std::mem::take(&mut self.held).into_iter().for_each(|token| self.send(token));
     }
 
     /// The tokens that the grammar forces, or else guessed ones.
@@ -181,15 +165,15 @@ impl Job {
         right
     }
 
-    fn send_prompt_scores(&self, scores: &mut Vec<Scores>) {
+    fn send_prompt_scores(&mut self, scores: &mut Vec<Scores>) {
         if !scores.is_empty() {
-            self.send(Event::PromptScores(std::mem::take(scores)));
+            self.outbox.send(Event::PromptScores(std::mem::take(scores)));
         }
     }
 
-    fn send_prefilled(&self, sequence: &Sequence) {
+    fn send_prefilled(&mut self, sequence: &Sequence) {
         let started = self.started.unwrap_or(self.submitted);
-        self.send(Event::Prefilled(Prefill {
+        self.outbox.send(Event::Prefilled(Prefill {
             cached_tokens: sequence.cached_tokens.unwrap_or(0),
             queued: started - self.submitted,
             duration: started.elapsed(),
@@ -220,10 +204,7 @@ impl Job {
         self.sampler.record(id);
         self.drafter.record(id);
         let scores = self.top_logprobs.map(|top| score(set, &self.raw_logits, id, top, &self.candidates));
-        self.held.push(Event::Token { id, scores });
-        if generated == 0 || self.held.len() >= self.burst {
-            self.send_held();
-        }
+        self.outbox.hold(Event::Token { id, scores });
 
         let mut stopped = self.stop_tokens.contains(&id);
         if let Some(grammar) = self.grammar.as_mut().filter(|_| !stopped) {

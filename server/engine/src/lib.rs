@@ -16,6 +16,7 @@ mod inventory;
 mod job;
 mod layout;
 mod model;
+mod outbox;
 mod pack;
 mod pages;
 mod precision;

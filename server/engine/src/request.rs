@@ -27,9 +27,9 @@ pub struct Request {
     pub prediction: Vec<u32>,
     /// The sequence ends with [`FinishReason::Deadline`] at the first step after this moment.
     pub deadline: Option<Instant>,
-    /// Tokens after the first are held until this many can be sent together, or the sequence ends.
+    /// Tokens after the first are sent together, at most this often, until the sequence ends.
     /// Each time the reader wakes, it takes a core from the step.
-    pub burst: usize,
+    pub token_interval: Duration,
 }
 
 /// Asks for the score of each prompt token from position `from` on. Position 0 has none.

@@ -86,6 +86,7 @@ impl Worker {
             Err(message) => self.fail_step(&message),
         }
         self.retire();
+        self.release_tokens();
     }
 
     /// Sizes chunks of prefill by the speed that this model really has on this machine.
@@ -168,6 +169,12 @@ impl Worker {
         self.shared.leave(over.len());
         self.publish_stats();
         over.into_iter().for_each(Job::send_last_event);
+    }
+
+    /// A request that was pre-empted may hold tokens too.
+    fn release_tokens(&mut self) {
+        let (Scheduler { running, waiting, .. }, now) = (&mut self.scheduler, Instant::now());
+        running.iter_mut().chain(waiting).for_each(|entry| entry.job.outbox.release_if_due(now));
     }
 
     pub fn publish_stats(&mut self) {

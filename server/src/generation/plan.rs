@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::iter::repeat_n;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tealight_engine::{Grammar, PromptScoring, Request, SubmitError};
 
@@ -12,8 +12,8 @@ use crate::limits;
 use crate::model::LanguageModel;
 use crate::prompt::{Chat, ChatPrompt, PromptError, ReplyParser};
 
-/// Tokens for each wake-up when nothing waits on them. A wake-up took 85 µs on a two-core cloud machine.
-const UNWATCHED_BURST: usize = 32;
+/// How often tokens leave the engine when nothing waits on them. A wake-up took 85 µs on a two-core cloud machine.
+const UNWATCHED_INTERVAL: Duration = Duration::from_millis(250);
 
 /// One prompt, ready for the engine.
 pub struct Plan {
@@ -42,6 +42,7 @@ impl<'a> Planner<'a> {
         // A prediction only saves time, so one that is too long to come true is dropped.
         let predicted = |text| prompter.tokenizer().encode_plain(text, context).ok();
         let is_watched = options.streams || !options.stop.is_empty();
+        let stream_interval = Duration::from_millis(model.options.stream_interval_ms.into());
         let shared = Request {
             min_tokens: options.min_tokens,
             stop_tokens: if options.ignore_eos { Vec::new() } else { prompter.end_tokens().to_vec() },
@@ -50,7 +51,7 @@ impl<'a> Planner<'a> {
             cache_salt: options.cache_salt.clone(),
             prediction: options.prediction.as_deref().and_then(predicted).unwrap_or_default(),
             deadline: Some(deadline),
-            burst: if is_watched { 1 } else { UNWATCHED_BURST },
+            token_interval: if is_watched { stream_interval } else { UNWATCHED_INTERVAL },
             ..Request::default()
         };
         Ok(Self { model, options, context, shared, logprobs: 0 })

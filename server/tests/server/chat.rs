@@ -132,6 +132,24 @@ async fn a_stop_string_may_begin_before_min_tokens() {
 }
 
 #[tokio::test]
+async fn the_stream_interval_changes_no_event() {
+    let servers = ["0", "1000"].map(|interval| Server::start(&["--stream-interval-ms", interval]));
+    for options in [json!({}), json!({"stop": "ten"})] {
+        let mut streams = Vec::new();
+        for server in &servers {
+            let body =
+                ask(COUNT, merged(json!({"stream_options": {"include_usage": true}}), options.clone()));
+            let events = server.events(CHAT, body).await;
+            let content =
+                |event: &Value| (event["choices"].clone(), event["usage"]["completion_tokens"].clone());
+            streams.push(events.iter().map(content).collect::<Vec<_>>());
+        }
+        assert!(streams[0].len() > 3, "{streams:?}");
+        assert_eq!(streams[0], streams[1]);
+    }
+}
+
+#[tokio::test]
 async fn a_seed_repeats_its_choices_and_no_seed_does_not() {
     let server = Server::shared();
     let body = |seed: Value| {
