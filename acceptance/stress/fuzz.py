@@ -17,8 +17,9 @@ def main() -> int:
     hooks = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py").resolve())}
     flags = ["--max-model-len", "512", "--default-max-tokens", "4", "--request-timeout", "0.5"]
     flags += ["--embedding-model", "sentence-transformers/all-MiniLM-L6-v2"]
+    # A request that waited for a download would run out of time, and count as a failure.
+    flags += ["--preload"]
     with serving(*flags) as server, tempfile.TemporaryDirectory() as scratch:
-        server.fetch("/v1/embeddings", {"input": "This waits for the load."})
         document = f"http://127.0.0.1:{server.port}/openapi.json"
         options = ["--checks", CHECKS, "--suppress-health-check", "all", "--seed", "1", *sys.argv[1:]]
         command = ["schemathesis", "run", document, *options]

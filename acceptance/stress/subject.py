@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,9 @@ def serving(*flags: str, **variables: str) -> Iterator[Server]:
         log = Path(folder, "log")
         with running(command, variables, log, port) as pid:
             server = Server(port, pid)
+            give_up = time.monotonic() + PATIENCE_SECONDS
+            while server.fetch("/health")[0] != 200 and time.monotonic() < give_up:
+                time.sleep(0.1)
             status, reply = server.fetch("/tokenize", {"prompt": "Hi"})
             if status != 200:
                 raise RuntimeError(f"the model did not load: {reply!r}")
