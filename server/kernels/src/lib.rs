@@ -11,6 +11,7 @@
 
 mod attention;
 mod block;
+mod braid;
 mod disjoint;
 mod isa;
 mod kv;

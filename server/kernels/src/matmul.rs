@@ -1,10 +1,12 @@
-//! Rows of activations times a packed matrix. A task is one panel of 32 outputs, for all the rows.
+//! Rows of activations times a packed matrix. A task is one panel of 32 outputs, or a braid of them, for
+//! all the rows.
 
 use std::{array::from_fn, iter::once, ops::Range};
 
 use crate::{
     Cpu, Pool,
     block::{Codes, Q4, Q8, Split},
+    braid::Braid,
     disjoint::Disjoint,
     isa::{Isa, enabled, with_isa},
     lanes::{self, Floats, LANES},
@@ -12,7 +14,7 @@ use crate::{
     prefetch::{CACHE_LINE, Prefetcher, prefetch},
     quantize::{Group, groups_in, quantize_tile},
     screen::add_margins,
-    tile::{Columns, TILE_ROWS, products, with_rows},
+    tile::{Columns, TILE_ROWS, products, quantized_tile, with_rows},
 };
 
 /// What happens to the products on their way out.
@@ -106,9 +108,33 @@ impl<'a> Product<'a> {
             enabled!(isa, quantize_tile(isa, &matrix, input, tile));
         });
         let quantized = &*quantized;
-        pool.run(matrix.shape.panels(), move |panel| {
-            self.quantized_panel::<I, C>(isa, panel, quantized, squared_spreads)
-        });
+        let (panels, threads) = (matrix.shape.panels(), pool.threads());
+        if I::BRAIDS && self.rows <= I::DOT_ROWS {
+            pool.run(Braid::tasks(panels, threads), move |task| {
+                if let Some(braid) = Braid::new(panels, threads, task) {
+                    self.quantized_braid::<I, C>(isa, braid, quantized, squared_spreads);
+                }
+            });
+        } else {
+            pool.run(panels, move |panel| {
+                self.quantized_panel::<I, C>(isa, panel, quantized, squared_spreads)
+            });
+        }
+    }
+
+    fn quantized_braid<I: Isa, C: Codes<'a>>(
+        &self,
+        isa: I,
+        braid: Braid,
+        quantized: &[Group<I::Steps>],
+        squared_spreads: Option<&[f32]>,
+    ) {
+        with_rows!(I::DOT_ROWS.min(self.rows), |ROWS| enabled!(isa, {
+            let mut sums = braid.multiply::<I, C, ROWS>(isa, &self.matrix, quantized.as_chunks().0);
+            for (panel, sums) in braid.panels().zip(&mut sums) {
+                self.finish::<I, C>(isa, panel, 0, sums, squared_spreads);
+            }
+        }));
     }
 
     fn quantized_panel<I: Isa, C: Codes<'a>>(
@@ -128,16 +154,29 @@ impl<'a> Product<'a> {
         for (first_row, tile) in (0..self.rows).step_by(I::DOT_ROWS).zip(tiles) {
             with_rows!(I::DOT_ROWS.min(self.rows - first_row), |ROWS| enabled!(isa, {
                 self.prefetch_output(panel, first_row..first_row + ROWS);
-                let (blocks, tile) = (|| C::panel(&self.matrix, panel), tile.as_chunks::<ROWS>().0);
-                let mut sums = quantized_tile(isa, blocks(), tile, || next_panel.fetch(lines));
-                if let Some(squares) = squared_spreads {
-                    for row in 0..ROWS {
-                        add_margins(isa, blocks(), &squares[(first_row + row) * groups..], &mut sums[row]);
-                    }
-                }
-                self.write(isa, panel, first_row, &sums);
+                let (blocks, tile) = (C::panel(&self.matrix, panel), tile.as_chunks::<ROWS>().0);
+                let mut sums = quantized_tile(isa, blocks, tile, || next_panel.fetch(lines));
+                self.finish::<I, C>(isa, panel, first_row, &mut sums, squared_spreads);
             }));
         }
+    }
+
+    #[inline(always)]
+    fn finish<I: Isa, C: Codes<'a>>(
+        &self,
+        isa: I,
+        panel: usize,
+        first_row: usize,
+        sums: &mut [[I::Lanes; 2]],
+        squared_spreads: Option<&[f32]>,
+    ) {
+        if let Some(squares) = squared_spreads {
+            for (row, sums) in (first_row..).zip(&mut *sums) {
+                let squares = &squares[row * self.matrix.shape.groups()..];
+                add_margins(isa, C::panel(&self.matrix, panel), squares, sums);
+            }
+        }
+        self.write(isa, panel, first_row, sums);
     }
 
     fn float_panel<I: Isa>(&self, isa: I, panel: usize, input: &[f32]) {
@@ -187,28 +226,6 @@ impl<'a> Product<'a> {
             }
         }
     }
-}
-
-#[inline(always)]
-pub(crate) fn quantized_tile<'a, I: Isa, const ROWS: usize>(
-    isa: I,
-    blocks: impl Iterator<Item = impl Codes<'a>>,
-    groups: &[[Group<I::Steps>; ROWS]],
-    mut before_block: impl FnMut(),
-) -> [[I::Lanes; 2]; ROWS] {
-    let mut sums = [[isa.splat(0.0); 2]; ROWS];
-    for (block, rows) in blocks.zip(groups) {
-        before_block();
-        let dots = isa.dot(block, rows);
-        for half in 0..2 {
-            let weight_scales = isa.load_f16(&block.scales()[half]);
-            for row in 0..ROWS {
-                let scales = isa.mul(weight_scales, isa.splat(rows[row].scale));
-                sums[row][half] = isa.mul_add(dots[row][half], scales, sums[row][half]);
-            }
-        }
-    }
-    sums
 }
 
 #[inline(always)]

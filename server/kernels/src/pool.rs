@@ -86,7 +86,7 @@ impl Desk {
     }
 }
 
-fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
+pub(crate) fn share(count: usize, thread: usize, threads: usize) -> Range<usize> {
     (count * thread).div_ceil(threads)..(count * (thread + 1)).div_ceil(threads)
 }
 

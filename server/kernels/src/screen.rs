@@ -8,8 +8,9 @@ use crate::{
     block::{Coarse, Codes, Split},
     isa::{Isa, with_isa},
     lanes::{self, Floats, LANES},
-    matmul::{Product, quantized_tile},
+    matmul::Product,
     quantize::{GROUP, groups_in, quantize_tile},
+    tile::quantized_tile,
 };
 
 /// A bound lies this many standard deviations above the coarse product. If the low bits are

@@ -1,11 +1,13 @@
-//! The float register tile, shared by attention and the f32 matmul.
+//! The register tiles: integers for quantized matmuls, and floats for attention and the f32 matmul.
 
 use half::f16;
 
 use crate::{
+    block::Codes,
     isa::{Isa, enabled},
     lanes::{Floats, LANES},
     prefetch::prefetch,
+    quantize::Group,
 };
 
 /// The most rows in any tile.
@@ -28,6 +30,38 @@ macro_rules! with_rows {
 }
 
 pub(crate) use with_rows;
+
+#[inline(always)]
+pub(crate) fn quantized_tile<'a, I: Isa, const ROWS: usize>(
+    isa: I,
+    blocks: impl Iterator<Item = impl Codes<'a>>,
+    groups: &[[Group<I::Steps>; ROWS]],
+    mut before_block: impl FnMut(),
+) -> [[I::Lanes; 2]; ROWS] {
+    let mut sums = [[isa.splat(0.0); 2]; ROWS];
+    for (block, rows) in blocks.zip(groups) {
+        before_block();
+        add_block(isa, block, rows, &mut sums);
+    }
+    sums
+}
+
+#[inline(always)]
+pub(crate) fn add_block<'a, I: Isa, const ROWS: usize>(
+    isa: I,
+    block: impl Codes<'a>,
+    rows: &[Group<I::Steps>; ROWS],
+    sums: &mut [[I::Lanes; 2]; ROWS],
+) {
+    let dots = isa.dot(block, rows);
+    for half in 0..2 {
+        let weight_scales = isa.load_f16(&block.scales()[half]);
+        for row in 0..ROWS {
+            let scales = isa.mul(weight_scales, isa.splat(rows[row].scale));
+            sums[row][half] = isa.mul_add(dots[row][half], scales, sums[row][half]);
+        }
+    }
+}
 
 /// Sixteen stored numbers.
 pub(crate) trait Vector {

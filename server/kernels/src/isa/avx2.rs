@@ -80,6 +80,7 @@ impl Isa for Avx2 {
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
+    const BRAIDS: bool = true;
     const SIGN_FLIP: u8 = 128;
 
     #[inline(always)]

@@ -43,6 +43,8 @@ impl Isa for Avx512 {
 
     const ACCUMULATORS: usize = 24;
     const DOT_ROWS: usize = 6;
+    // On Zen 4, a prefetch in software only slows down a single pass.
+    const BRAIDS: bool = false;
     const SIGN_FLIP: u8 = 128;
 
     #[inline(always)]

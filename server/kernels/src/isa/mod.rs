@@ -33,6 +33,8 @@ pub(crate) trait Isa: Copy + Send + Sync {
     const ACCUMULATORS: usize;
     /// The most rows that [`Isa::dot`] takes at once.
     const DOT_ROWS: usize;
+    /// Whether that many rows or fewer are multiplied by [braids](crate::braid) of panels.
+    const BRAIDS: bool;
     /// 128 where [`Isa::dot`] wants its weights unsigned, which flipping their top bit makes them.
     const SIGN_FLIP: u8;
 

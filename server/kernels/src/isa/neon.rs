@@ -79,6 +79,7 @@ impl Isa for Neon {
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
+    const BRAIDS: bool = true;
     const SIGN_FLIP: u8 = 0;
 
     #[inline(always)]

@@ -33,6 +33,7 @@ impl Isa for Scalar {
 
     const ACCUMULATORS: usize = 1;
     const DOT_ROWS: usize = 4;
+    const BRAIDS: bool = false;
     const SIGN_FLIP: u8 = 0;
 
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {

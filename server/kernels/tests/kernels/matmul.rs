@@ -79,11 +79,17 @@ fn products_match_on_odd_shapes() {
 
 #[test]
 fn a_row_has_the_same_bits_in_any_batch() {
+    // Ten panels and a part: several braids, of unequal widths.
+    const OUTPUTS: usize = 330;
     for (format, _) in FORMATS {
-        let (packed, input) = (Packed::new(format, &random(1, 40 * 130), 130, None), random(2, 14 * 130));
+        let (packed, input) =
+            (Packed::new(format, &random(1, OUTPUTS * 130), 130, None), random(2, 14 * 130));
         let whole = packed.product(&input);
         for rows in 1..14 {
-            assert_eq!(bits(&packed.product(&input[(14 - rows) * 130..])), bits(&whole[(14 - rows) * 40..]));
+            assert_eq!(
+                bits(&packed.product(&input[(14 - rows) * 130..])),
+                bits(&whole[(14 - rows) * OUTPUTS..])
+            );
         }
     }
 }

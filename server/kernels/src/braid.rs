@@ -1,0 +1,96 @@
+//! The quantized matmul of a few rows, which waits on memory, not on arithmetic.
+//!
+//! A core reads faster from several distant places than from one, since its prefetcher follows each. So a
+//! thread cuts its share of the panels into strands, and a task reads one panel of each, block by block.
+
+use std::{array::from_fn, ops::Range};
+
+use crate::{
+    block::Codes,
+    isa::Isa,
+    matrix::Matrix,
+    pool::share,
+    prefetch::{CACHE_LINE, prefetch},
+    quantize::Group,
+    tile::add_block,
+};
+
+/// On Zen 3, two strands decode 16% faster than one, and three to eight 26%. Busy neighbours halve the gain.
+const STRANDS: usize = 4;
+
+/// The panels of one task.
+#[derive(Clone, Copy)]
+pub(crate) struct Braid {
+    first: usize,
+    stride: usize,
+    strands: usize,
+}
+
+impl Braid {
+    /// Each thread has as many tasks, so that its share of them is its share of the panels.
+    pub fn tasks(panels: usize, threads: usize) -> usize {
+        panels.div_ceil(threads * STRANDS) * threads
+    }
+
+    /// `None` if no panel is left for this task.
+    pub fn new(panels: usize, threads: usize, task: usize) -> Option<Self> {
+        let stride = Self::tasks(panels, threads) / threads;
+        let share = share(panels, task / stride, threads);
+        let first = share.start + task % stride;
+        (first < share.end).then(|| Self { first, stride, strands: (share.end - first).div_ceil(stride) })
+    }
+
+    #[inline(always)]
+    pub fn panels(self) -> impl Iterator<Item = usize> {
+        (0..self.strands).map(move |strand| self.first + strand * self.stride)
+    }
+
+    /// The products of the rows with each of [`Self::panels`], in order.
+    #[inline(always)]
+    pub fn multiply<'a, I: Isa, C: Codes<'a>, const ROWS: usize>(
+        self,
+        isa: I,
+        matrix: &Matrix<'a>,
+        groups: &[[Group<I::Steps>; ROWS]],
+    ) -> [[[I::Lanes; 2]; ROWS]; STRANDS] {
+        let mut panels = self.panels();
+        let mut strands: [_; STRANDS] = from_fn(|_| panels.next().map(|panel| C::panel(matrix, panel)));
+        let mut sums = [[[isa.splat(0.0); 2]; ROWS]; STRANDS];
+
+        let panel = matrix.panel::<u8>(self.first);
+        let (block_bytes, gap) = (panel.len() / groups.len(), self.stride * panel.len());
+        let part = block_bytes.div_ceil(self.strands * CACHE_LINE) * CACHE_LINE;
+        let fetch = |offsets: Range<usize>| {
+            for offset in offsets.step_by(CACHE_LINE) {
+                (0..self.strands).for_each(|strand| prefetch(panel.as_ptr().addr() + strand * gap + offset));
+            }
+        };
+        fetch(0..block_bytes);
+        for (group, rows) in groups.iter().enumerate() {
+            let next_block = (group + 1) * block_bytes;
+            for (turn, (blocks, sums)) in strands.iter_mut().flatten().zip(&mut sums).enumerate() {
+                // Each turn asks for a part of every strand's next block, which keeps all of them flowing.
+                fetch(next_block + turn * part..next_block + block_bytes.min((turn + 1) * part));
+                add_block(isa, blocks.next().expect("a panel has a block for each group"), rows, sums);
+            }
+        }
+        sums
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Tasks write their outputs without locks, so no panel may be in two.
+    #[test]
+    fn each_panel_is_in_exactly_one_braid() {
+        for (panels, threads) in (1..=100).flat_map(|panels| (1..=17).map(move |threads| (panels, threads))) {
+            let braids =
+                (0..Braid::tasks(panels, threads)).filter_map(|task| Braid::new(panels, threads, task));
+            let mut found: Vec<_> = braids.flat_map(|braid| braid.panels().take(STRANDS)).collect();
+            found.sort_unstable();
+            assert_eq!(found, Vec::from_iter(0..panels), "{threads} threads");
+        }
+    }
+}
