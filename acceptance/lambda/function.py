@@ -55,5 +55,6 @@ def emulated(folder: Path, pack: Path, **variables: str) -> Iterator[Function]:
     """One instance under AWS's Runtime Interface Emulator."""
     function = Function(free_port(), folder / "function.log")
     command = ["aws-lambda-rie", *emulator_arguments(function.port), str(BOOTSTRAP)]
-    with running(command, function_variables(folder, pack, variables), function.log, function.port):
+    settings = function_variables(folder, pack, {"EMULATOR_LOG": str(function.log), **variables})
+    with running(command, settings, function.log, function.port):
         yield function
