@@ -78,6 +78,8 @@ def smallest_function(tmp_path, pack):
             "AWS_LAMBDA_FUNCTION_NAME": "test",
             "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
             "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "512",
+            # Otherwise the number of pieces would depend on the machine's speed.
+            "TEALIGHT_STREAM_INTERVAL_MS": "0",
         }
         variables = function_variables(tmp_path, pack, platform)
         with running([BOOTSTRAP], variables, tmp_path / "log", int(variables["TEALIGHT_PORT"])) as pid:
