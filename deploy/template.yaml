@@ -59,6 +59,28 @@ Parameters:
     Type: Number
     Default: 1
     Description: With SnapStart, raise it whenever you change ApiKey, or the URL keeps the old key
+  Batches:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Serve /v1/files and /v1/batches, with a bucket, a state machine and a worker function
+  BatchWorkers:
+    Type: Number
+    Default: 100
+    MinValue: 1
+    MaxValue: 10000
+    Description: Most workers at once, for each batch
+  BatchMemorySize:
+    Type: Number
+    Default: 3008
+    MinValue: 512
+    MaxValue: 10240
+    Description: A worker's memory in MB
+  BatchRangeLines:
+    Type: Number
+    Default: 1000
+    MinValue: 1
+    Description: Most lines that a worker takes at a time
   ImageModel:
     Type: String
     Default: default
@@ -87,6 +109,7 @@ Rules:
 Conditions:
   IsArm: !Equals [!Ref Architecture, arm64]
   HasBucket: !Not [!Equals [!Ref ModelBucket, ""]]
+  HasBatches: !Equals [!Ref Batches, "true"]
   HasSnapStart: !Equals [!Ref SnapStart, "true"]
   ReservesNone: !Equals [!Ref ReservedConcurrency, "-1"]
 
@@ -131,16 +154,18 @@ Resources:
       # SAM does not publish a version when only a parameter changes. A changed description does.
       VersionDescription: !Sub >-
         key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
-        SnapStart ${SnapStart}, ${ModelBucket}/${ModelPrefix}
+        SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix}
       Environment:
         Variables:
           # Nothing reads this. Lambda refuses to publish an unchanged function, so it changes with the description.
           STACK_SETTINGS: !Sub >-
             key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
-            SnapStart ${SnapStart}, ${ModelBucket}/${ModelPrefix}
+            SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix}
           TEALIGHT_API_KEY: !Ref ApiKey
           TEALIGHT_MODEL: !If [HasBucket, !Sub "s3://${ModelBucket}/${ModelPrefix}", !Ref AWS::NoValue]
           TEALIGHT_REQUEST_TIMEOUT: !Ref Timeout
+          TEALIGHT_BATCH_STORE: !If [HasBatches, !Sub "s3://${BatchBucket}", !Ref AWS::NoValue]
+          TEALIGHT_BATCH_STATE_MACHINE: !If [HasBatches, !Ref BatchMachine, !Ref AWS::NoValue]
           # The snapshot is taken when the adapter reports ready, which must wait for the model.
           TEALIGHT_PRELOAD: !Ref SnapStart
           AWS_LWA_ASYNC_INIT: !If [HasSnapStart, "false", "true"]
@@ -174,6 +199,34 @@ Resources:
                   Action: s3:GetObject
                   Resource: !Sub arn:${AWS::Partition}:s3:::${ModelBucket}/${ModelPrefix}/*
                 - !Ref AWS::NoValue
+        - !If
+          - HasBatches
+          - PolicyName: batches
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Effect: Allow
+                  Action: [s3:ListBucket, s3:GetObject]
+                  Resource: [!GetAtt BatchBucket.Arn, !Sub "${BatchBucket.Arn}/*"]
+                - Effect: Allow
+                  Action: [s3:PutObject, s3:AbortMultipartUpload, s3:DeleteObject]
+                  Resource:
+                    - !Sub ${BatchBucket.Arn}/files/*
+                    - !Sub ${BatchBucket.Arn}/uploads/*
+                    - !Sub ${BatchBucket.Arn}/batches/*
+                    - !Sub ${BatchBucket.Arn}/queue/*
+                - Effect: Allow
+                  Action: s3:PutObject
+                  Resource: !Sub ${BatchBucket.Arn}/jobs/*/cancel.json
+                - Effect: Allow
+                  Action: s3:DeleteObject
+                  Resource:
+                    - !Sub ${BatchBucket.Arn}/jobs/*/output.jsonl
+                    - !Sub ${BatchBucket.Arn}/jobs/*/errors.jsonl
+                - Effect: Allow
+                  Action: states:StartExecution
+                  Resource: !Ref BatchMachine
+          - !Ref AWS::NoValue
 
   # Snapshots exist only for published versions. Without them the URL is the function's own, so a changed
   # setting applies at once. OpenAI clients cannot sign for IAM: the server checks the key.
@@ -202,6 +255,172 @@ Resources:
       Action: lambda:InvokeFunction
       InvokedViaFunctionUrl: true
 
+  BatchBucket:
+    Type: AWS::S3::Bucket
+    Condition: HasBatches
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault:
+              SSEAlgorithm: AES256
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          # A killed worker leaves its upload's parts, which are billed and not listed.
+          - Status: Enabled
+            AbortIncompleteMultipartUpload:
+              DaysAfterInitiation: 1
+
+  BatchBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: HasBatches
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref BatchBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt BatchBucket.Arn, !Sub "${BatchBucket.Arn}/*"]
+            Condition:
+              Bool:
+                aws:SecureTransport: "false"
+
+  # The same image as Function. It has no URL, so only IAM lets a caller in.
+  BatchWorker:
+    Type: AWS::Serverless::Function
+    Condition: HasBatches
+    DependsOn: ArchitectureCheck
+    Metadata:
+      DockerContext: ..
+      Dockerfile: !If [IsArm, Dockerfile.arm64, Dockerfile.x64]
+      DockerBuildArgs:
+        MODEL: !Ref ImageModel
+        ADAPTER: !Ref ImageAdapter
+        PRECISION: !Ref ImagePrecision
+        WARM: !Ref ImageWarm
+    Properties:
+      PackageType: Image
+      Architectures: [!Ref Architecture]
+      MemorySize: !Ref BatchMemorySize
+      Timeout: 900
+      EphemeralStorage:
+        Size: !Ref EphemeralStorage
+      Role: !GetAtt BatchWorkerRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref BatchLogs
+      Environment:
+        Variables:
+          TEALIGHT_MODEL: !If [HasBucket, !Sub "s3://${ModelBucket}/${ModelPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_REQUEST_TIMEOUT: "900"
+          TEALIGHT_BATCH_STORE: !Sub s3://${BatchBucket}
+          TEALIGHT_BATCH_WORKER: "true"
+          AWS_LWA_INVOKE_MODE: buffered
+          AWS_LWA_PASS_THROUGH_PATH: /batch-steps
+          # These fail the invocation, which is then retried. Any other refusal is final.
+          AWS_LWA_ERROR_STATUS_CODES: 408,429,500-599
+
+  BatchLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasBatches
+    Properties:
+      RetentionInDays: 30
+
+  BatchWorkerRole:
+    Type: AWS::IAM::Role
+    Condition: HasBatches
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: lambda.amazonaws.com
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: tealight
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt BatchLogs.Arn
+              - !If
+                - HasBucket
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${ModelBucket}/${ModelPrefix}/*
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: [s3:ListBucket, s3:GetObject, s3:PutObject, s3:AbortMultipartUpload]
+                Resource: [!GetAtt BatchBucket.Arn, !Sub "${BatchBucket.Arn}/*"]
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: [!Sub "${BatchBucket.Arn}/*/work/*", !Sub "${BatchBucket.Arn}/queue/*"]
+
+  BatchMachine:
+    Type: AWS::Serverless::StateMachine
+    Condition: HasBatches
+    Properties:
+      DefinitionUri: batch.asl.json
+      DefinitionSubstitutions:
+        Partition: !Ref AWS::Partition
+        Worker: !GetAtt BatchWorker.Arn
+        Workers: !Ref BatchWorkers
+        RangeLines: !Ref BatchRangeLines
+      Role: !GetAtt BatchMachineRole.Arn
+
+  BatchMachineRole:
+    Type: AWS::IAM::Role
+    Condition: HasBatches
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: states.amazonaws.com
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: tealight
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !GetAtt BatchWorker.Arn
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${BatchBucket.Arn}/*/work/ranges.json
+
+  # A Distributed Map runs its children as executions of its own machine. In the role, this would be circular.
+  BatchMachineChildren:
+    Type: AWS::IAM::RolePolicy
+    Condition: HasBatches
+    Properties:
+      RoleName: !Ref BatchMachineRole
+      PolicyName: children
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: states:StartExecution
+            Resource: !Ref BatchMachine
+          - Effect: Allow
+            Action: [states:DescribeExecution, states:StopExecution]
+            Resource:
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${BatchMachine.Name}:*
+              - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${BatchMachine.Name}/*
+
 Outputs:
   FunctionUrl:
     Description: Add v1 to it for a client's base URL
@@ -209,3 +428,11 @@ Outputs:
   FunctionName:
     Description: For aws lambda invoke and sam logs
     Value: !Ref Function
+  BatchBucket:
+    Condition: HasBatches
+    Description: Holds the inputs and answers of batches, and outlives the stack
+    Value: !Ref BatchBucket
+  BatchStateMachine:
+    Condition: HasBatches
+    Description: For aws stepfunctions start-execution
+    Value: !Ref BatchMachine

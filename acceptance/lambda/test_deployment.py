@@ -6,15 +6,10 @@ import subprocess
 import tomllib
 
 import pytest
-from cfnlint.decode import cfn_yaml
 from harness import ROOT, image_variables, tealight
+from stack import TEMPLATE, Stack, load
 
-TEMPLATE = ROOT / "deploy/template.yaml"
 DOCKERFILES = ["Dockerfile.x64", "Dockerfile.arm64"]
-
-
-def load(path):
-    return json.loads(json.dumps(cfn_yaml.load(str(path))))
 
 
 @pytest.fixture
@@ -102,8 +97,9 @@ def test_the_key_is_required_and_hidden(template):
     assert key["MinLength"] >= 16
 
 
-def test_the_server_knows_every_variable_that_is_set_for_it(template):
-    names = {*template["Resources"]["Function"]["Properties"]["Environment"]["Variables"]}
+@pytest.mark.parametrize("function", ["Function", "BatchWorker"])
+def test_the_server_knows_every_variable_that_is_set_for_it(template, function):
+    names = {*template["Resources"][function]["Properties"]["Environment"]["Variables"]}
     names |= {*image_variables("Dockerfile.x64")}
     usage = tealight("serve", "--help").stdout
     assert [name for name in names if name.startswith("TEALIGHT_") and name not in usage] == []
@@ -113,8 +109,56 @@ def test_a_changed_setting_publishes_a_version_for_snapstart(template):
     properties = template["Resources"]["Function"]["Properties"]
     description = properties.pop("VersionDescription")["Fn::Sub"]
     del properties["Environment"]["Variables"]["STACK_SETTINGS"]
-    settings = set(re.findall(r'(?:"Ref": "|\${)(\w+)', json.dumps(properties))) & set(template["Parameters"])
+    text = json.dumps(properties)
+    text += json.dumps([condition for name, condition in template["Conditions"].items() if name in text])
+    settings = set(re.findall(r'(?:"Ref": "|\${)(\w+)', text)) & set(template["Parameters"])
     # A description is not secret, so KeyNumber stands for the key. Concurrency is not part of a version.
     assert set(re.findall(r"\${(\w+)}", description)) == settings - {"ApiKey", "ReservedConcurrency"} | {
         "KeyNumber"
     }
+
+
+def test_the_longest_version_description_fits(template):
+    prefix = "p" * template["Parameters"]["ModelPrefix"]["MaxLength"]
+    stack = Stack(
+        KeyNumber=9999, MemorySize=10240, EphemeralStorage=10240, ModelBucket="b" * 63, ModelPrefix=prefix
+    )
+    assert len(stack.properties("Function")["VersionDescription"]) <= 256
+
+
+def test_batches_add_nothing_until_they_are_asked_for(template):
+    for name, part in [*template["Resources"].items(), *template["Outputs"].items()]:
+        assert part.get("Condition") == ("HasBatches" if name.startswith("Batch") else None)
+    assert [name for name in Stack().variables("Function") if "BATCH" in name] == []
+    assert Stack().s3_statements("Role") == []
+
+
+def test_the_worker_has_the_functions_image_and_model(template):
+    function, worker = template["Resources"]["Function"], template["Resources"]["BatchWorker"]
+    assert (worker["Metadata"], worker["DependsOn"]) == (function["Metadata"], function["DependsOn"])
+    stack = Stack(Batches="true", Architecture="arm64", ModelBucket="models", EphemeralStorage=1024)
+    for name in ("Architectures", "EphemeralStorage"):
+        assert stack.properties("BatchWorker")[name] == stack.properties("Function")[name]
+    for name in ("TEALIGHT_MODEL", "TEALIGHT_BATCH_STORE"):
+        assert stack.variables("BatchWorker")[name] == stack.variables("Function")[name]
+    assert stack.s3_statements("Role")[0] in stack.s3_statements("BatchWorkerRole")
+
+
+def test_the_definition_passes_cfn_lint(tmp_path):
+    """cfn-lint does not follow a DefinitionUri."""
+    properties = {"Definition": Stack().definition(), "RoleArn": {"Fn::ImportValue": "role"}}
+    machine = {"Type": "AWS::StepFunctions::StateMachine", "Properties": properties}
+    inline = tmp_path / "inline.json"
+    inline.write_text(json.dumps({"Resources": {"Machine": machine}}))
+    linted = subprocess.run(["cfn-lint", inline], capture_output=True, text=True, check=False)
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_every_task_outwaits_the_worker_and_retries_with_jitter():
+    stack = Stack(Batches="true")
+    timeout, states = stack.properties("BatchWorker")["Timeout"], stack.definition()["States"]
+    assert stack.variables("BatchWorker")["TEALIGHT_REQUEST_TIMEOUT"] == str(timeout)
+    states |= states["Ranges"]["ItemProcessor"]["States"]
+    tasks = [state for state in states.values() if state["Type"] == "Task"]
+    assert min(task["TimeoutSeconds"] for task in tasks) > timeout
+    assert {retrier["JitterStrategy"] for task in tasks for retrier in task["Retry"]} == {"FULL"}
