@@ -1,3 +1,4 @@
+import json
 import secrets
 import time
 import urllib.request
@@ -37,8 +38,23 @@ class Minio:
             endpoint_url=self.variables["AWS_ENDPOINT_URL"],
             aws_access_key_id=self.variables["AWS_ACCESS_KEY_ID"],
             aws_secret_access_key=self.variables["AWS_SECRET_ACCESS_KEY"],
+            aws_session_token=self.variables.get("AWS_SESSION_TOKEN"),
             region_name="us-east-1",
         )
+
+    def restricted(self, statements):
+        """The same server, with credentials that allow only these IAM statements."""
+        role = self.client("sts").assume_role(
+            RoleArn="arn:aws:iam::000000000000:role/restricted",
+            RoleSessionName="restricted",
+            Policy=json.dumps({"Version": "2012-10-17", "Statement": statements}),
+        )["Credentials"]
+        credentials = {
+            "AWS_ACCESS_KEY_ID": role["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": role["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": role["SessionToken"],
+        }
+        return Minio(self.variables | credentials)
 
     def push(self, folder, prefix):
         location = f"s3://{self.bucket}/{prefix}"

@@ -3,19 +3,20 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import KEY, Json, Reply, Variables, free_port, image_variables, post, running, url_event
+from harness import KEY, Json, Reply, children, free_port, image_variables, post, running, url_event
 
 BOOTSTRAP = Path(__file__).with_name("bootstrap.sh")
 
 
-def function_variables(folder: Path, pack: Path, variables: Variables) -> dict[str, str]:
+def function_variables(folder: Path, pack: Path, variables: Mapping[str, str | None]) -> dict[str, str]:
+    """A variable given as None is left unset."""
     port = str(free_port())
-    return {
+    merged = {
         **image_variables("Dockerfile.x64"),
         "AWS_LWA_PORT": port,
         "TEALIGHT_PORT": port,
@@ -27,6 +28,7 @@ def function_variables(folder: Path, pack: Path, variables: Variables) -> dict[s
         "SERVER": os.environ["TEALIGHT_BIN"],
         **variables,
     }
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 @dataclass
@@ -37,11 +39,21 @@ class Function:
     def invoke(self, event: Json) -> bytes:
         return post(f"http://127.0.0.1:{self.port}/2015-03-31/functions/function/invocations", event)[1]
 
-    def call_url(self, path: str, body: Json, **options: Any) -> Reply:
+    def call_url(self, path: str, body: Json | bytes | None = None, **options: Any) -> Reply:
         return Reply.from_stream(self.invoke(url_event(path, body, **options)))
 
     def json_lines(self) -> list[Json]:
         return [json.loads(line) for line in self.log.read_text().splitlines() if line.startswith("{")]
+
+
+@dataclass
+class Instance(Function):
+    emulator_pid: int
+
+    def server_pid(self) -> int:
+        """The emulator starts the server at the first invocation."""
+        (pid,) = children(self.emulator_pid)
+        return pid
 
 
 def emulator_arguments(port: int) -> list[str]:
@@ -51,10 +63,10 @@ def emulator_arguments(port: int) -> list[str]:
 
 
 @contextlib.contextmanager
-def emulated(folder: Path, pack: Path, **variables: str) -> Iterator[Function]:
+def emulated(folder: Path, pack: Path, **variables: str | None) -> Iterator[Instance]:
     """One instance under AWS's Runtime Interface Emulator."""
-    function = Function(free_port(), folder / "function.log")
-    command = ["aws-lambda-rie", *emulator_arguments(function.port), str(BOOTSTRAP)]
-    settings = function_variables(folder, pack, {"EMULATOR_LOG": str(function.log), **variables})
-    with running(command, settings, function.log, function.port):
-        yield function
+    port, log = free_port(), folder / "function.log"
+    command = ["aws-lambda-rie", *emulator_arguments(port), str(BOOTSTRAP)]
+    settings = function_variables(folder, pack, {"EMULATOR_LOG": str(log), **variables})
+    with running(command, settings, log, port) as pid:
+        yield Instance(port, log, pid)

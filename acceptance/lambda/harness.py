@@ -1,15 +1,17 @@
 """Processes, events and replies shared by the Lambda and S3 tests. Everything stays on loopback."""
 
+import base64
 import contextlib
 import json
 import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,14 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    give_up = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > give_up:
+            raise TimeoutError("the condition never held")
+        time.sleep(0.05)
 
 
 def environment(variables: Variables) -> dict[str, str]:
@@ -81,6 +91,27 @@ def kill_tree(pid: int) -> None:
         os.kill(pid, signal.SIGKILL)
 
 
+@contextlib.contextmanager
+def crawling(pid: int) -> Iterator[None]:
+    """Lets a process run a twentieth of the time, so that a little work lasts long enough to be cut short."""
+    over = threading.Event()
+
+    def pace() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            while not over.wait(0.005):
+                os.kill(pid, signal.SIGSTOP)
+                over.wait(0.095)
+                os.kill(pid, signal.SIGCONT)
+
+    pacer = threading.Thread(target=pace)
+    pacer.start()
+    try:
+        yield
+    finally:
+        over.set()
+        pacer.join()
+
+
 def children(pid: int) -> list[int]:
     found = []
     for status in Path("/proc").glob("[0-9]*/status"):
@@ -113,26 +144,34 @@ def chat(question: str = "What is the capital of France?", **options: Any) -> Js
     }
 
 
-def url_event(path: str, body: Json, key: str | None = KEY, headers: Variables | None = None) -> Json:
-    """What Lambda makes of a POST to a Function URL (payload format 2.0)."""
+def url_event(
+    path: str,
+    body: Json | bytes | None,
+    key: str | None = KEY,
+    headers: Variables | None = None,
+    method: str | None = None,
+) -> Json:
+    """What Lambda makes of a request to a Function URL (payload format 2.0)."""
     authorization = {"authorization": f"Bearer {key}"} if key else {}
     host = "example.lambda-url.us-east-1.on.aws"
     http = {
-        "method": "POST",
+        "method": method or ("GET" if body is None else "POST"),
         "path": path,
         "protocol": "HTTP/1.1",
         "sourceIp": "192.0.2.1",
         "userAgent": "test",
     }
-    return {
+    event = {
         "version": "2.0",
         "rawPath": path,
         "rawQueryString": "",
         "headers": {"host": host, "content-type": "application/json", **authorization, **(headers or {})},
         "requestContext": {"domainName": host, "http": http, "timeEpoch": int(time.time() * 1000)},
-        "body": json.dumps(body),
-        "isBase64Encoded": False,
+        "isBase64Encoded": isinstance(body, bytes),
     }
+    if body is not None:
+        event["body"] = base64.b64encode(body).decode() if isinstance(body, bytes) else json.dumps(body)
+    return event
 
 
 @dataclass

@@ -91,16 +91,7 @@ def test_a_failure_names_its_cause(minio, pushed, source, variables, message):
 
 def test_get_object_on_the_prefix_is_all_that_serving_needs(tmp_path, minio, pack, pushed):
     statement = {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::models/smol/q8/*"]}
-    role = minio.client("sts").assume_role(
-        RoleArn="arn:aws:iam::000000000000:role/reader",
-        RoleSessionName="reader",
-        Policy=json.dumps({"Version": "2012-10-17", "Statement": [statement]}),
-    )["Credentials"]
-    reader = minio.variables | {
-        "AWS_ACCESS_KEY_ID": role["AccessKeyId"],
-        "AWS_SECRET_ACCESS_KEY": role["SecretAccessKey"],
-        "AWS_SESSION_TOKEN": role["SessionToken"],
-    }
+    reader = minio.restricted([statement]).variables
     assert serve_once(tmp_path, pushed, reader)[0] == 200
     assert "grant s3:GetObject" in tealight("manifest", "s3://models/other", variables=reader).stderr
     assert "grant s3:PutObject" in tealight("push", "--model", pack, pushed, variables=reader).stderr
