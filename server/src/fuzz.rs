@@ -33,7 +33,8 @@ impl Server {
             unreachable!("the command is `serve`")
         };
         let runtime = runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        Self { router: api::router(&serve::assemble(*options)), runtime }
+        let (app, gate) = serve::assemble(*options);
+        Self { router: api::router(&app, &gate), runtime }
     }
 
     /// The first byte picks the route, and the rest is the body. No body is the server's fault.

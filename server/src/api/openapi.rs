@@ -52,7 +52,7 @@ fn add_shared_parts(document: &mut utoipa::openapi::OpenApi) {
     let envelope = Content::new(Some(Ref::from_schema_name("ErrorEnvelope")));
     let error = ResponseBuilder::new().description("An error").content("application/json", envelope).build();
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post].into_iter().flatten() {
+        for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
             operation.responses.responses.insert("default".into(), error.clone().into());
             // utoipa tags each operation with its Rust module.
             operation.tags = None;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::handler::Handler;
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, delete, get, post};
 use utoipa::OpenApi;
 use utoipa::openapi::HttpMethod;
 
+use super::openai::batches::{self, files};
 use super::openai::{chat, completions, decisions, embeddings, models, responses};
-use super::{App, events, openapi, page, status, tokenize};
+use super::{App, batch_steps, events, openapi, page, status, tokenize};
 use crate::http::Access::{self, Invoked, Keyed, Open};
 
 /// A handler's method and path are those of its `#[utoipa::path]`.
@@ -21,23 +22,44 @@ macro_rules! route {
     }};
 }
 
-pub fn all(app: &App) -> Vec<Route> {
-    let mut routes = vec![
+/// The routes that a model answers. A batch's lines may name any of them.
+pub fn for_batches() -> Vec<Route> {
+    vec![
         route!(Keyed, chat::create),
         route!(Keyed, completions::create),
         route!(Keyed, responses::create),
         route!(Keyed, decisions::create),
         route!(Keyed, embeddings::create),
-        route!(Keyed, models::list_models),
-        route!(Keyed, models::get_model),
         route!(Keyed, tokenize::tokenize),
         route!(Keyed, tokenize::detokenize),
+    ]
+}
+
+pub fn all(app: &App) -> Vec<Route> {
+    let mut routes = for_batches();
+    routes.extend([
+        route!(Keyed, models::list_models),
+        route!(Keyed, models::get_model),
         route!(Keyed, tokenize::tokenizer_info),
         route!(Keyed, status::metrics),
         route!(Keyed, openapi::document),
         route!(Open, page::chat_page),
         health(),
-    ];
+    ]);
+    if app.batches.is_some() {
+        routes.extend([
+            route!(Keyed, files::create_file),
+            route!(Keyed, files::list_files),
+            route!(Keyed, files::get_file),
+            route!(Keyed, files::get_file_content),
+            route!(Keyed, files::delete_file),
+            route!(Keyed, batches::create_batch),
+            route!(Keyed, batches::list_batches),
+            route!(Keyed, batches::get_batch),
+            route!(Keyed, batches::cancel_batch),
+        ]);
+        routes.extend(app.takes_batch_steps.then(|| route!(Invoked, batch_steps::take)));
+    }
     routes.extend(app.takes_events.then(|| route!(Invoked, events::answer)));
     routes
 }
@@ -63,7 +85,8 @@ impl Route {
         let handler = match P::methods()[..] {
             [HttpMethod::Get] => get(handler),
             [HttpMethod::Post] => post(handler),
-            _ => unreachable!("every route takes either GET or POST"),
+            [HttpMethod::Delete] => delete(handler),
+            _ => unreachable!("every route takes one of GET, POST and DELETE"),
         };
         Self { path: P::path(), access, handler, document }
     }

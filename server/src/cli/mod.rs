@@ -1,5 +1,6 @@
 //! Reads the command and its options from the arguments and the environment, and runs it.
 
+mod batch;
 mod commands;
 mod inspect;
 mod logging;
@@ -14,8 +15,10 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, ArgAction, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
+use self::batch::BatchCommand;
 use self::commands::StoreCommand;
 use self::options::ServeOptions;
+use crate::models::size_threads;
 
 /// An OpenAI-compatible LLM server for CPUs and AWS Lambda. With no command, it serves.
 #[derive(Parser)]
@@ -32,6 +35,8 @@ struct Cli {
 pub enum Command {
     /// Serve a model through the OpenAI API (the default)
     Serve(Box<ServeOptions>),
+    /// Answer a file of requests, and go on where an earlier run stopped
+    Batch(Box<BatchCommand>),
     #[command(flatten)]
     Store(Box<StoreCommand>),
 }
@@ -39,13 +44,7 @@ pub enum Command {
 pub fn run() -> ExitCode {
     let command = Command::from_process();
     logging::init(command.log_level());
-    match command.execute() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            logging::fatal(&error);
-            ExitCode::FAILURE
-        }
-    }
+    command.execute().inspect_err(logging::fatal).unwrap_or(ExitCode::FAILURE)
 }
 
 impl Command {
@@ -60,9 +59,11 @@ impl Command {
         cli.command.unwrap_or(Self::Serve(Box::new(cli.serve)))
     }
 
-    fn execute(self) -> anyhow::Result<()> {
-        if let Self::Serve(options) = &self {
-            crate::models::size_threads(&options.models);
+    fn execute(self) -> anyhow::Result<ExitCode> {
+        match &self {
+            Self::Serve(options) => size_threads(&options.models),
+            Self::Batch(command) => size_threads(&command.models),
+            Self::Store(_) => {}
         }
         // The engine's threads want every core. One thread carries all the sockets, so a token costs one wake-up.
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -70,8 +71,9 @@ impl Command {
             .build()
             .context("cannot start the runtime")?;
         let result = match self {
-            Self::Serve(options) => runtime.block_on(serve::serve(*options)),
-            Self::Store(command) => runtime.block_on(command.run()),
+            Self::Serve(options) => runtime.block_on(serve::serve(*options)).map(|()| ExitCode::SUCCESS),
+            Self::Batch(command) => runtime.block_on(command.run()),
+            Self::Store(command) => runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS),
         };
         // A load that is still packing must not hold up the exit.
         runtime.shutdown_background();
@@ -81,7 +83,7 @@ impl Command {
     fn log_level(&self) -> LevelFilter {
         match self {
             Self::Serve(options) => options.log_level,
-            Self::Store(_) => LevelFilter::INFO,
+            Self::Batch(_) | Self::Store(_) => LevelFilter::INFO,
         }
     }
 }

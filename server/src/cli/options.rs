@@ -5,6 +5,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::http::HttpOptions;
 use crate::models::ModelOptions;
+use crate::tasks::batch::BatchOptions;
 
 #[derive(Args)]
 pub struct ServeOptions {
@@ -23,4 +24,6 @@ pub struct ServeOptions {
     #[arg(long, env = "TEALIGHT_LOG_LEVEL", value_name = "LEVEL", help_heading = "Server")]
     #[arg(default_value = "info")]
     pub log_level: LevelFilter,
+    #[command(flatten)]
+    pub batches: BatchOptions,
 }

@@ -2,40 +2,48 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use anyhow::ensure;
 
 use super::options::ServeOptions;
 use crate::api::{self, App};
 use crate::http::{self, Gate};
 use crate::lambda::Function;
 use crate::models::Registry;
-use crate::telemetry::Telemetry;
+use crate::request::RequestContext;
+use crate::tasks::batch::BatchStore;
 
 pub async fn serve(options: ServeOptions) -> anyhow::Result<()> {
-    let app = assemble(options);
+    let (app, gate) = assemble(options);
+    ensure!(app.batches.is_some() || !app.takes_batch_steps, "--batch-worker needs --batch-store");
     // SeBS events bring their own model, so such a server may have none.
     app.models.check(!app.takes_events).await?;
-    let preload = async { if app.preloads { app.models.preload().await } else { Ok(()) } };
-    http::serve(&app.gate, api::router(&app), || api::busy_router(&app), preload).await
+    let beside = async {
+        if app.preloads {
+            app.models.preload().await?;
+        }
+        if let Some(store) = &app.batches {
+            store.run_queue(|| RequestContext::unhurried(&gate.budget), || api::batch_worker(&app)).await;
+        }
+        Ok(())
+    };
+    http::serve(&gate, api::router(&app, &gate), || api::busy_router(&app, &gate), beside).await
 }
 
 /// Does no I/O and builds nothing large: this runs before the port opens.
-pub fn assemble(options: ServeOptions) -> Arc<App> {
+pub fn assemble(options: ServeOptions) -> (Arc<App>, Arc<Gate>) {
     let function = Function::from_env();
-    let models = Registry::new(options.models, function.as_ref());
-    let telemetry = Arc::new(Telemetry::new(function.clone()));
+    let app = App {
+        batches: BatchStore::new(&options.batches, function.is_some()),
+        preloads: options.preload,
+        takes_events: options.sebs,
+        takes_batch_steps: options.batches.batch_worker,
+        ..App::new(Registry::new(options.models, function.as_ref()))
+    };
     let gate = Gate {
         options: options.http,
         is_on_lambda: function.is_some(),
-        budget: models.budget().clone(),
-        observer: telemetry.observer(),
+        budget: app.models.budget().clone(),
+        observer: app.telemetry.observer(),
     };
-    Arc::new(App {
-        gate: Arc::new(gate),
-        models,
-        telemetry,
-        preloads: options.preload,
-        takes_events: options.sebs,
-        started: Timestamp::now(),
-    })
+    (Arc::new(app), Arc::new(gate))
 }

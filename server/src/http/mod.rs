@@ -5,20 +5,23 @@ mod connections;
 mod failure;
 mod keys;
 mod layers;
+mod local;
 mod options;
+mod signals;
 pub mod sse;
 mod track;
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use axum::Router;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub use self::failure::with_errors_as;
 pub use self::keys::{Access, guard};
+pub use self::local::post as post_locally;
 pub use self::options::HttpOptions;
+pub use self::signals::Signals;
 use crate::memory::Budget;
 use crate::request::{Error, Observer};
 
@@ -30,13 +33,13 @@ pub struct Gate {
     pub observer: Observer,
 }
 
-/// Serves until `startup` fails, or a signal has been heard and the requests in progress have ended.
+/// Serves until `beside` fails, or a signal has been heard and the requests in progress have ended.
 /// `busy_router` is for connections past the limit.
 pub async fn serve(
     gate: &Gate,
     router: Router,
     busy_router: impl FnOnce() -> Router,
-    startup: impl Future<Output = Result<(), Error>>,
+    beside: impl Future<Output = Result<(), Error>>,
 ) -> anyhow::Result<()> {
     let listener = connections::listen(&gate.options.host, gate.options.port)?;
     let stopping = CancellationToken::new();
@@ -50,21 +53,18 @@ pub async fn serve(
     tokio::select! {
         () = connections::serve(listener, gate, router, busy_router, stopping) => Ok(()),
         result = signals => result,
-        Err(error) = startup => Err(error.into()),
+        Err(error) = beside => Err(error.into()),
     }
 }
 
 /// The first signal drains. The future ends at the second.
 fn stop_on_signals(stopping: CancellationToken) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
-    let listen = |kind| signal(kind).context("cannot listen for signals");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut signals = Signals::new()?;
     Ok(async move {
-        let mut next_signal =
-            async || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => () };
-        next_signal().await;
+        signals.next().await;
         tracing::info!("finishing the requests in progress; signal again to stop at once");
         stopping.cancel();
-        next_signal().await;
+        signals.next().await;
         bail!("stopped before the requests in progress had ended")
     })
 }

@@ -31,6 +31,8 @@ struct Ledger {
     requests: u64,
     /// The part of `requests` that is large inputs.
     large_inputs: u64,
+    /// The part of `requests` that is batches' lines.
+    background: u64,
     /// How many requests have a longest sequence of each size, in bytes of KV.
     sequences: BTreeMap<u64, usize>,
     caches: Vec<Weak<Engine>>,

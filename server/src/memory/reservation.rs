@@ -15,6 +15,8 @@ const KEPT_FOR_ORDINARY: u64 = 8 * MB;
 const LARGE_INPUT_BYTES: u64 = 128 * MB;
 /// After a request of this size, what it freed goes back to the system, since the KV caches may now take it.
 const WORTH_RETURNING: u64 = 4 * MB;
+/// The next line needs the same memory. Returning it after each line with a schema took 3% of a batch's time.
+const WORTH_RETURNING_IN_A_BATCH: u64 = 16 * MB;
 
 /// In bytes.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +46,7 @@ pub enum Shortage {
 pub struct Reservation {
     budget: Arc<Budget>,
     held: Mutex<Need>,
+    pub is_background: bool,
 }
 
 /// Part of a reservation that is given back early, when this is dropped.
@@ -72,7 +75,13 @@ impl Need {
 
 impl Reservation {
     pub fn new(budget: &Arc<Budget>) -> Self {
-        Self { budget: budget.clone(), held: Mutex::default() }
+        Self { budget: budget.clone(), held: Mutex::default(), is_background: false }
+    }
+
+    /// Together these take at most half of the room, and leave the rest to other requests and the KV caches.
+    /// One alone may take more.
+    pub fn in_background(budget: &Arc<Budget>) -> Self {
+        Self { budget: budget.clone(), held: Mutex::default(), is_background: true }
     }
 
     /// Returns once the KV caches have made room.
@@ -84,10 +93,10 @@ impl Reservation {
                 work: held.work + more.work,
                 longest_sequence: held.longest_sequence.max(more.longest_sequence),
             };
-            ledger.remove(*held);
-            let outcome = ledger.admit(wanted, self.budget.room(&ledger));
+            ledger.remove(*held, self.is_background);
+            let outcome = ledger.admit(wanted, self.is_background, self.budget.room(&ledger));
             *held = if outcome.is_ok() { wanted } else { *held };
-            ledger.add(*held);
+            ledger.add(*held, self.is_background);
             outcome?;
             self.budget.limit_caches(&ledger)
         };
@@ -104,44 +113,44 @@ impl Reservation {
     pub fn has_large_input(&self) -> bool {
         self.held.lock().large_input() > 0
     }
-}
 
-impl Budget {
     fn give_back(&self, need: Need) {
-        if need.heap() > WORTH_RETURNING {
+        if need.heap() > if self.is_background { WORTH_RETURNING_IN_A_BATCH } else { WORTH_RETURNING } {
             tealight_kernels::return_free_memory();
         }
-        let mut ledger = self.ledger.lock();
-        ledger.remove(need);
-        drop(self.limit_caches(&ledger));
-        self.given_back.notify_waiters();
+        let mut ledger = self.budget.ledger.lock();
+        ledger.remove(need, self.is_background);
+        drop(self.budget.limit_caches(&ledger));
+        self.budget.given_back.notify_waiters();
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.give_back(*self.held.get_mut());
+        let held = *self.held.get_mut();
+        self.give_back(held);
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
         self.reservation.held.lock().work -= self.bytes;
-        self.reservation.budget.give_back(Need { work: self.bytes, ..Need::default() });
+        self.reservation.give_back(Need { work: self.bytes, ..Need::default() });
     }
 }
 
 impl Ledger {
-    fn admit(&self, need: Need, room: u64) -> Result<(), Shortage> {
+    fn admit(&self, need: Need, is_background: bool, room: u64) -> Result<(), Shortage> {
         let room = room - if need.heap() > ORDINARY_BYTES { KEPT_FOR_ORDINARY } else { 0 };
         let in_all_caches = |bytes: u64| bytes * self.caches.len().max(1) as u64;
         let alone = need.heap() + in_all_caches(need.longest_sequence);
         let longest = self.longest_sequence().max(need.longest_sequence);
+        let crowds_out = is_background && self.background > 0 && self.background + need.heap() > room / 2;
         if alone > room {
             Err(Shortage::ForGood { needed_mb: alone.div_ceil(MB), room_mb: room / MB })
         } else if self.large_inputs + need.large_input() > LARGE_INPUT_BYTES {
             Err(Shortage::LargeInputs)
-        } else if self.requests + need.heap() + in_all_caches(longest) > room {
+        } else if crowds_out || self.requests + need.heap() + in_all_caches(longest) > room {
             Err(Shortage::ForNow)
         } else {
             Ok(())
@@ -152,7 +161,8 @@ impl Ledger {
         self.sequences.keys().next_back().map_or(0, |&bytes| bytes)
     }
 
-    fn add(&mut self, need: Need) {
+    fn add(&mut self, need: Need, is_background: bool) {
+        self.background += if is_background { need.heap() } else { 0 };
         self.requests += need.heap();
         self.large_inputs += need.large_input();
         if need.longest_sequence > 0 {
@@ -160,7 +170,8 @@ impl Ledger {
         }
     }
 
-    fn remove(&mut self, need: Need) {
+    fn remove(&mut self, need: Need, is_background: bool) {
+        self.background -= if is_background { need.heap() } else { 0 };
         self.requests -= need.heap();
         self.large_inputs -= need.large_input();
         if let Some(others) = self.sequences.remove(&need.longest_sequence).filter(|&count| count > 1) {
@@ -212,6 +223,20 @@ mod tests {
         assert_eq!(reserve(&budget, 20, 0).await.err(), Some(Shortage::ForNow));
         drop(both);
         assert!(reserve(&budget, 200, 0).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_batch_leaves_half_of_the_room_unless_one_line_needs_more() {
+        let (budget, _model) = small_function().await;
+        let line = async |mb: usize| {
+            let reservation = Reservation::in_background(&budget);
+            reservation.grow(Need::work(mb << 20)).await.map(|()| reservation)
+        };
+        let lines = [line(50).await.unwrap(), line(50).await.unwrap()];
+        assert_eq!(line(10).await.err(), Some(Shortage::ForNow));
+        assert!(reserve(&budget, 100, 0).await.is_ok());
+        drop(lines);
+        assert!(line(200).await.is_ok());
     }
 
     #[tokio::test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, anyhow};
-use tealight_engine::{Engine, EngineOptions, Model, ModelConfig, StartError};
+use tealight_engine::{Engine, EngineOptions, Events, Model, ModelConfig, Request, StartError, SubmitError};
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
 use tealight_store::{Forecast, Prepared, StoreError};
@@ -103,6 +103,10 @@ impl LanguageModel {
     pub fn with_defaults(&self, chat: Chat, deadline: Instant) -> Chat {
         let reasoning = chat.reasoning.or(self.options.reasoning_effort.unwrap_or_default());
         Chat { reasoning, deadline: Some(deadline), ..chat }
+    }
+
+    pub fn submit(&self, requests: Vec<Request>, is_background: bool) -> Result<Vec<Events>, SubmitError> {
+        if is_background { self.engine.submit_behind(requests) } else { self.engine.submit(requests) }
     }
 
     pub fn check_tokens(&self, field: &str, ids: impl IntoIterator<Item = u32>) -> Result<(), Error> {

@@ -19,7 +19,7 @@ pub use self::language::{LanguageModel, USUAL_CONTEXT, footprint, kv_bytes};
 pub use self::options::ModelOptions;
 use self::resources::Resources;
 use self::slot::Slot;
-pub use self::slot::{Lease, Status};
+pub use self::slot::{Identity, Lease, Status};
 use crate::lambda::Function;
 use crate::memory::Budget;
 use crate::request::{Error, RequestContext};
@@ -80,6 +80,15 @@ impl Registry {
             slot.get().await?;
         }
         self.language.get().await.map(drop)
+    }
+
+    /// Loads every model.
+    pub async fn identities(&self) -> Result<Vec<Identity>, Error> {
+        let mut identities = vec![self.language.identity().await?];
+        if let Some(slot) = &self.embedding {
+            identities.push(slot.identity().await?);
+        }
+        Ok(identities)
     }
 
     pub fn is_loaded(&self) -> bool {

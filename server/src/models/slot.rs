@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tealight_engine::{Engine, Stats};
 use tealight_store::{Prepared, Source, StoreError};
 use tokio::sync::OnceCell;
 
 use super::lazy::Lazy;
 use super::resources::{Resources, Site};
+use crate::request::lanes::SLOW;
 use crate::request::{Error, ErrorKind, RequestContext, Timings};
 
 /// How long after a failed load a health check starts another.
@@ -37,6 +39,8 @@ pub struct Slot<M> {
     site: Site,
     name: OnceCell<String>,
     loaded: Lazy<Lease<M>>,
+    /// What the model was loaded from, and their digest once it has been asked for.
+    files: Mutex<Option<(Prepared, Arc<OnceCell<String>>)>>,
     /// Set from a failure until a load succeeds.
     failed_at: Mutex<Option<Instant>>,
 }
@@ -45,6 +49,13 @@ pub struct Slot<M> {
 pub struct Lease<M> {
     pub model: Arc<M>,
     pub timings: Timings,
+}
+
+/// Equal for models that answer alike.
+#[derive(Clone, Deserialize, Serialize, PartialEq)]
+pub struct Identity {
+    pub name: String,
+    pub digest: String,
 }
 
 pub struct Status {
@@ -59,7 +70,13 @@ impl<M: Load> Slot<M> {
     /// With no `name`, the model goes by its own.
     pub fn new(source: Source, name: Option<String>, resources: &Arc<Resources>) -> Arc<Self> {
         let (site, name) = (Site::new(source, resources), OnceCell::new_with(name));
-        Arc::new(Self { site, name, loaded: Lazy::default(), failed_at: Mutex::default() })
+        Arc::new(Self {
+            site,
+            name,
+            loaded: Lazy::default(),
+            files: Mutex::default(),
+            failed_at: Mutex::default(),
+        })
     }
 
     pub fn source(&self) -> &Source {
@@ -101,6 +118,15 @@ impl<M: Load> Slot<M> {
         let timings =
             if reused { Timings { engine_reused: true, ..Timings::default() } } else { loaded.timings };
         Ok(Lease { model: loaded.model.clone(), timings })
+    }
+
+    /// Loads the model.
+    pub async fn identity(self: &Arc<Self>) -> Result<Identity, Error> {
+        self.get().await?;
+        let (files, digest) = self.files.lock().clone().expect("the model is loaded");
+        let digest =
+            digest.get_or_try_init(async || Ok::<_, Error>(SLOW.run(move || files.digest()).await??)).await?;
+        Ok(Identity { name: self.name().await?.into(), digest: digest.clone() })
     }
 
     /// A request that names another model is refused without a load.
@@ -171,6 +197,7 @@ impl<M: Load> Slot<M> {
             files = M::fetch(&self.site).await?;
             opened = M::open(&self.site, &files, name).await;
         }
+        *self.files.lock() = Some((files.clone(), Arc::default()));
         Ok((opened?, files.download_time))
     }
 

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Error, ErrorKind, Interruption, Report, Timings, Usage, Work};
+use super::{Error, ErrorKind, Interruption, Report, Timings, Usage, Work, random};
 use crate::memory::{Budget, Loan, Need, Reservation};
 
 /// How long past its deadline a request waits for work that is about to stop by itself.
 const GRACE: Duration = Duration::from_millis(150);
+const NO_LIMIT: Duration = Duration::from_hours(365 * 24);
 
 /// Is told of each request once it has ended.
 pub type Observer = Arc<dyn Fn(Report) + Send + Sync>;
@@ -38,10 +40,41 @@ impl RequestContext {
         budget: &Arc<Budget>,
         observer: Observer,
     ) -> Self {
+        Self::open(id, route, deadline, Reservation::new(budget), observer)
+    }
+
+    /// For work that no client waits for. It has no time limit, and leaves no log line.
+    pub fn unhurried(budget: &Arc<Budget>) -> Self {
+        Self::unobserved(Reservation::new(budget))
+    }
+
+    /// It is unhurried, and goes behind other requests for the models, the lanes and the memory.
+    pub fn of_batch_line(budget: &Arc<Budget>) -> Self {
+        Self::unobserved(Reservation::in_background(budget))
+    }
+
+    fn unobserved(memory: Reservation) -> Self {
+        Self::open(random::id("req_"), String::new(), Instant::now() + NO_LIMIT, memory, Arc::new(drop))
+    }
+
+    fn open(id: String, route: String, deadline: Instant, memory: Reservation, observer: Observer) -> Self {
         let report = Mutex::new(Report { id: id.clone(), route, ..Report::default() });
-        let account =
-            Account { observer, started: Instant::now(), report, memory: Arc::new(Reservation::new(budget)) };
+        let account = Account { observer, started: Instant::now(), report, memory: Arc::new(memory) };
         Self { id, deadline, account: Arc::new(account) }
+    }
+
+    pub fn is_background(&self) -> bool {
+        self.account.memory.is_background
+    }
+
+    /// Lets one background request at a time through `door`, so that another request waits for at most one.
+    pub async fn wait_if_background<'a>(&self, door: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
+        if self.is_background() { door.acquire().await.ok() } else { None }
+    }
+
+    /// What the models have done for the request so far.
+    pub fn usage(&self) -> Usage {
+        self.account.report.lock().work.as_ref().map(|work| work.usage).unwrap_or_default()
     }
 
     pub fn started(&self) -> Instant {
@@ -65,7 +98,8 @@ impl RequestContext {
         self.in_time(async { Ok(self.account.memory.grow(need).await?) }).await
     }
 
-    pub(super) async fn borrow(&self, bytes: usize) -> Result<Loan, Error> {
+    /// Sets memory aside until the loan is dropped.
+    pub async fn borrow(&self, bytes: usize) -> Result<Loan, Error> {
         Ok(self.account.memory.lend(bytes).await?)
     }
 

@@ -1,5 +1,7 @@
 //! Why a request failed, in terms that any dialect can render.
 
+use tealight_store::StoreError;
+
 use crate::memory::Shortage;
 
 /// Causes quote what the client sent, which can be megabytes.
@@ -103,6 +105,12 @@ impl From<Shortage> for Error {
     fn from(shortage: Shortage) -> Self {
         let can_pass = !matches!(shortage, Shortage::ForGood { .. });
         Self::new(if can_pass { ErrorKind::Overloaded } else { ErrorKind::Invalid }, shortage.to_string())
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::new(ErrorKind::Internal, error.to_string())
     }
 }
 

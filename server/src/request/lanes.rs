@@ -10,18 +10,21 @@ pub static SLOW: Lane = Lane::new(3);
 pub static QUICK: Lane = Lane::new(2);
 
 /// Jobs that run a few at a time, in the order of their arrival.
-pub struct Lane(Semaphore);
+pub struct Lane {
+    turns: Semaphore,
+    background: Semaphore,
+}
 
 impl Lane {
     pub const fn new(jobs_at_once: usize) -> Self {
-        Self(Semaphore::const_new(jobs_at_once))
+        Self { turns: Semaphore::const_new(jobs_at_once), background: Semaphore::const_new(1) }
     }
 
     pub async fn run<T: Send + 'static>(
         &'static self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        spawn(self.0.acquire().await, work).await
+        spawn(self.turns.acquire().await, work).await
     }
 
     /// Runs a step towards a request's answer: within its time, and with `working_bytes` set aside meanwhile.
@@ -32,7 +35,7 @@ impl Lane {
         work: impl FnOnce() -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         cx.in_time(async {
-            let turn = self.0.acquire().await;
+            let turn = (cx.wait_if_background(&self.background).await, self.turns.acquire().await);
             check_time(cx.deadline)?;
             spawn((turn, cx.borrow(working_bytes).await?), work).await?
         })

@@ -26,6 +26,16 @@ pub const QUESTION_OPTIONS: usize = 255;
 pub const EMBEDDING_INPUTS: usize = 2048;
 /// For /tokenize and /detokenize, which also serve texts that are longer than the context.
 pub const TOKENIZED: usize = 131_072;
+/// OpenAI's own limit. A larger file goes straight to the batch store.
+pub const UPLOAD_BYTES: usize = 200 << 20;
+pub const FILENAME_BYTES: usize = 1024;
+pub const LISTED_FILES: usize = 1000;
+pub const LISTED_BATCHES: usize = 100;
+pub const METADATA_PAIRS: usize = 16;
+pub const METADATA_CHARS: usize = 512;
+pub const BATCH_REQUESTS: u64 = 100_000_000;
+/// A range lists its repeated ids, and must fit a state machine's 256 KiB.
+pub const BATCH_RANGE_LINES: u64 = 10_000;
 
 /// Refuses `count` of `what` past `limit`.
 pub fn check(param: &str, count: usize, limit: usize, what: &str) -> Result<(), Error> {

@@ -49,7 +49,8 @@ pub async fn embed(
         let cause = format!("This model's vectors have {dimensions} dimensions, and cannot be cut.");
         return Err(Error::invalid("dimensions", cause));
     }
-    let _place = model.queue.try_acquire().map_err(|_| Error::queue_full())?;
+    let place = (!cx.is_background()).then(|| model.queue.try_acquire());
+    let _place = place.transpose().map_err(|_| Error::queue_full())?;
     let held = size_of::<u32>() * model.encoder.max_tokens() + size_of::<f32>() * dimensions;
     cx.reserve(Need::work(request.inputs.len() * (held + reply_bytes(dimensions)))).await?;
 
@@ -81,7 +82,7 @@ async fn in_turn<T: Send + 'static>(
     if Instant::now() > cx.deadline {
         return Err(late());
     }
-    let held = model.clone();
+    let (_door, held) = (cx.wait_if_background(&model.background).await, model.clone());
     let turn = model.worker.run(move || work(&held));
     // Each request that is ahead has an input to go first.
     tokio::time::timeout_at(cx.deadline.into(), turn).await.map_err(|_| late())??

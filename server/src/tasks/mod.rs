@@ -1,5 +1,6 @@
 //! What the models can be asked to do. A task takes a typed request and gives a typed result, and knows no HTTP.
 
+pub mod batch;
 pub mod decide;
 pub mod embed;
 pub mod generate;

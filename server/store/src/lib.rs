@@ -2,12 +2,14 @@
 //!
 //! A [`Source`] is located (a folder, or a remote model with its manifest), fetched if it is remote
 //! and packed unless it is a pack. Both results stay in the cache, so a later start only looks at sizes.
+//! A [`Place`] holds other files, on disk or in S3.
 
 mod disk;
 mod error;
 mod manifest;
 mod originals;
 mod packing;
+mod place;
 mod prepared;
 mod remote;
 mod sources;
@@ -29,9 +31,11 @@ pub use self::manifest::{Entry, Files, Manifest};
 use self::packing::export::Destination;
 pub use self::packing::forecast::Forecast;
 pub use self::packing::outline::Outline;
+pub use self::place::{Place, Writer};
 pub use self::prepared::Prepared;
 use self::remote::patience::Throttling;
 pub use self::remote::s3::location::S3Location;
+pub use self::remote::state_machine::StateMachine;
 use self::remote::{hub, s3};
 pub use self::sources::Source;
 use self::sources::folder::Folder;

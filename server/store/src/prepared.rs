@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::disk::cache::Stored;
 use crate::disk::task::blocking;
 use crate::error::Result;
-use crate::manifest::MANIFEST_FILE;
 use crate::manifest::layout::{PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
+use crate::manifest::{MANIFEST_FILE, hash};
 use crate::sources::folder::Folder;
 
 #[derive(Clone, Debug)]
@@ -47,6 +47,14 @@ impl Prepared {
 
     pub fn warm_pack(&self) -> Option<PathBuf> {
         self.paths.iter().any(|path| path == WARM_PACK).then(|| self.folder.join(WARM_PACK))
+    }
+
+    /// Blocking. Tells this model from any that would answer otherwise. Only files with no manifest are read.
+    pub fn digest(&self) -> Result<String> {
+        let folder = Folder::open(&self.folder)?;
+        let manifest = folder.manifest.clone().map_or_else(|| folder.verified_manifest(), Ok)?;
+        let files = manifest.entries().iter().filter(|entry| entry.path != WARM_PACK);
+        Ok(hash::short(files.map(|entry| &entry.sha256)))
     }
 
     /// For files that could not be opened. If the cache's copy is at fault, the next load makes another.

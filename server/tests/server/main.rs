@@ -1,6 +1,7 @@
 //! Tests of the `tealight` binary, against the real default model. One test binary, because each costs a link.
 
 mod access;
+mod batches;
 mod chat;
 mod completions;
 mod decisions;

@@ -38,6 +38,27 @@ async fn each_way_to_give_a_schema_is_obeyed_in_declared_order() {
     }
 }
 
+/// Without scores, forced tokens skip the model, and a choice among few skips most of the head.
+#[tokio::test]
+async fn scores_change_no_token_of_a_constrained_answer() {
+    let server = Server::shared();
+    let labels = ["card_arrival", "card_linking", "lost_or_stolen_card", "top_up_failed"];
+    let schema = object(
+        json!({"intent": {"enum": labels}, "why": {"type": "string", "maxLength": 30}, "sure": {"const": true}}),
+    );
+    for (seed, temperature, max_tokens) in
+        [(1, 0.0, 60), (2, 1.0, 60), (3, 1.5, 60), (4, 1.0, 7), (5, 1.0, 2)]
+    {
+        let options = json!({"guided_json": schema, "seed": seed, "temperature": temperature, "max_tokens": max_tokens});
+        let plain = server.post(CHAT, ask("My card is gone.", options.clone())).await;
+        let scored =
+            server.post(CHAT, ask("My card is gone.", merged(options, json!({"logprobs": true})))).await;
+        for field in ["/choices/0/message", "/choices/0/finish_reason", "/usage/completion_tokens"] {
+            assert_eq!(plain.pointer(field).unwrap(), scored.pointer(field).unwrap(), "{seed}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn json_mode_choices_and_patterns_are_obeyed() {
     let server = Server::shared();

@@ -38,9 +38,26 @@ impl HashChain {
 struct Page {
     holders: usize,
     prefix: Option<PrefixHash>,
-    /// Its key in `idle`, while it is there.
+    standing: Standing,
+}
+
+/// A page's key in `idle`. The lowest is given up first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Standing {
+    /// False for a page of a batch's line, until a second sequence has used it.
+    is_proven: bool,
     released_at: u64,
 }
+
+/// The page that last followed a prefix in a batch.
+struct Sequel {
+    hash: PrefixHash,
+    tokens: [u32; PAGE_TOKENS],
+}
+
+/// Unproven pages are reused once they take this part of the cache, so a long batch neither fills the memory nor
+/// drives out other prefixes.
+const UNPROVEN_PART: usize = 8;
 
 pub(crate) struct PagePool {
     capacity: usize,
@@ -48,8 +65,10 @@ pub(crate) struct PagePool {
     pages: Vec<Page>,
     free: Vec<u32>,
     by_prefix: HashMap<PrefixHash, u32>,
-    /// Cached pages that nobody holds, the longest unused first.
-    idle: BTreeMap<u64, u32>,
+    sequels: HashMap<PrefixHash, Sequel>,
+    /// Cached pages that nobody holds.
+    idle: BTreeMap<Standing, u32>,
+    idle_unproven: usize,
     clock: u64,
 }
 
@@ -60,7 +79,9 @@ impl PagePool {
             pages: Vec::new(),
             free: Vec::new(),
             by_prefix: HashMap::new(),
+            sequels: HashMap::new(),
             idle: BTreeMap::new(),
+            idle_unproven: 0,
             clock: 0,
         }
     }
@@ -100,29 +121,33 @@ impl PagePool {
         let id = self.free.pop().expect("the pages in use fit");
         self.by_prefix.extend(page.prefix.map(|hash| (hash, id)));
         if page.holders == 0 {
-            self.idle.insert(page.released_at, id);
+            self.idle.insert(page.standing, id);
         }
         self.pages[id as usize] = page;
         id
     }
 
-    /// A page to write in. A cached prefix is given up only when there is no other.
+    /// A page to write in. A proven prefix is given up only when there is no other.
     pub fn allocate(&mut self) -> Option<u32> {
         let id = self.free.pop().or_else(|| self.untouched()).or_else(|| self.evict())?;
-        self.pages[id as usize].holders = 1;
+        let standing = Standing { is_proven: true, released_at: 0 };
+        self.pages[id as usize] = Page { holders: 1, prefix: None, standing };
         Some(id)
     }
 
     fn untouched(&mut self) -> Option<u32> {
-        (self.pages.len() < self.capacity).then(|| {
+        (self.pages.len() < self.capacity && self.idle_unproven <= self.capacity / UNPROVEN_PART).then(|| {
             self.pages.push(Page::default());
             self.pages.len() as u32 - 1
         })
     }
 
     fn evict(&mut self) -> Option<u32> {
-        let (_, id) = self.idle.pop_first()?;
-        self.by_prefix.remove(&self.pages[id as usize].prefix.take()?);
+        let (standing, id) = self.idle.pop_first()?;
+        self.idle_unproven -= usize::from(!standing.is_proven);
+        let hash = self.pages[id as usize].prefix.take()?;
+        self.by_prefix.remove(&hash);
+        self.sequels.remove(&hash);
         Some(id)
     }
 
@@ -135,8 +160,10 @@ impl PagePool {
     pub fn hold(&mut self, id: u32) {
         let page = &mut self.pages[id as usize];
         if page.holders == 0 {
-            self.idle.remove(&page.released_at);
+            self.idle.remove(&page.standing);
+            self.idle_unproven -= usize::from(!page.standing.is_proven);
         }
+        page.standing.is_proven = true;
         page.holders += 1;
     }
 
@@ -147,6 +174,27 @@ impl PagePool {
         }
     }
 
+    /// Publishes a page of a batch's line. It has `tokens`, and follows the prefix `parent`.
+    pub fn publish_unproven(
+        &mut self,
+        id: u32,
+        hash: PrefixHash,
+        parent: Option<PrefixHash>,
+        tokens: [u32; PAGE_TOKENS],
+    ) {
+        self.publish(id, hash);
+        self.pages[id as usize].standing.is_proven = false;
+        let parent = parent.filter(|parent| self.by_prefix.contains_key(parent));
+        self.sequels.extend(parent.map(|parent| (parent, Sequel { hash, tokens })));
+    }
+
+    /// A page of a batch that follows `parent`, and how many of `tokens` it begins with.
+    pub fn find_sequel(&self, parent: &PrefixHash, tokens: &[u32]) -> Option<(u32, usize)> {
+        let sequel = self.sequels.get(parent)?;
+        let common = sequel.tokens.iter().zip(tokens).take_while(|(a, b)| a == b).count();
+        Some((*self.by_prefix.get(&sequel.hash)?, common)).filter(|_| common > 0)
+    }
+
     /// The last page goes first, so that a prefix outlives what follows it.
     pub fn release(&mut self, ids: impl DoubleEndedIterator<Item = u32>) {
         for id in ids.rev() {
@@ -154,8 +202,9 @@ impl PagePool {
             page.holders -= 1;
             if page.holders == 0 && page.prefix.is_some() {
                 self.clock += 1;
-                page.released_at = self.clock;
-                self.idle.insert(self.clock, id);
+                page.standing.released_at = self.clock;
+                self.idle.insert(page.standing, id);
+                self.idle_unproven += usize::from(!page.standing.is_proven);
             } else if page.holders == 0 {
                 self.free.push(id);
             }

@@ -47,6 +47,19 @@ pub(crate) struct Logits<'a> {
     pub refiner: Option<Refiner<'a>>,
 }
 
+/// How much of the output head a row is multiplied by at first. All but the whole need a split head, and give upper
+/// bounds that can be refined.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum HeadPass {
+    /// For a row in which few tokens are allowed.
+    Nothing,
+    HighBits,
+    Whole,
+}
+
+/// Above any logit, and small enough that a vocabulary's sum of them is finite.
+const LOOSEST_BOUND: f32 = 1e30;
+
 /// Sees each projection's input rows.
 pub(crate) type Probe<'a> = &'a mut dyn FnMut(&Projection, &[f32]);
 
@@ -106,20 +119,23 @@ impl<'a> Decoder<'a> {
     }
 
     /// The logits of some of the last batch's output rows, with the threads to sample them on.
-    /// With `screen`, which needs a split head, they are upper bounds that can be refined.
-    pub fn logits(&mut self, rows: Range<usize>, screen: bool) -> (Vec<Logits<'_>>, &mut Pool) {
+    pub fn logits(&mut self, rows: Range<usize>, pass: HeadPass) -> (Vec<Logits<'_>>, &mut Pool) {
         let ModelConfig { hidden_size, vocab_size, .. } = *self.model.config();
         let (cpu, head) = (&mut self.projector.cpu, self.model.matrix(&self.model.layout.head));
         let input = &self.scratch.normed[rows.start * hidden_size..rows.end * hidden_size];
         let output = self.scratch.logits.sized(rows.len() * vocab_size);
         cpu.announce(&self.model.matrix(&self.model.layout.layers[0].qkv));
-        match screen {
-            true => cpu.screen(&head, input, output),
-            false => cpu.matmul(&head, input, Output::Store, output),
-        }
         let set = cpu.instruction_set();
+        match pass {
+            HeadPass::Nothing => cpu.pool().for_each_chunk(output, vocab_size, |row, bounds| {
+                let is_finite = set.sum(&input[row * hidden_size..][..hidden_size]).is_finite();
+                bounds.fill(if is_finite { LOOSEST_BOUND } else { f32::NAN });
+            }),
+            HeadPass::HighBits => cpu.screen(&head, input, output),
+            HeadPass::Whole => cpu.matmul(&head, input, Output::Store, output),
+        }
         let logits = output.chunks_mut(vocab_size).zip(input.chunks(hidden_size)).map(|(values, row)| {
-            Logits { set, values, refiner: screen.then(|| Refiner::new(set, head, row)) }
+            Logits { set, values, refiner: (pass != HeadPass::Whole).then(|| Refiner::new(set, head, row)) }
         });
         (logits.collect(), cpu.pool())
     }

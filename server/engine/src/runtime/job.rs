@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::outbox::Outbox;
 use super::request::{Event, Events, Finish, FinishReason, Prefill, Request};
-use crate::forward::Logits;
+use crate::forward::{HeadPass, Logits};
 use crate::sample::{Drafter, GenerationError, Grammar, Sampler, Scores, score};
-use crate::schedule::{Entry, Sequence};
+use crate::schedule::{Entry, Group, Sequence};
 
-/// A slow grammar gets no further through a draft than this allows, since other streams wait. It is not tuned.
+/// A slow grammar gets no further through a draft or a forced run than this allows, since other streams wait. It is not tuned.
 const DRAFT_PATIENCE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Job {
@@ -27,15 +27,13 @@ pub(crate) struct Job {
     drafter: Drafter,
     submitted: Instant,
     started: Option<Instant>,
-    /// How many tokens of this step's draft have proved right.
-    accepted: usize,
     /// Whether the draft came from the drafter, not from the grammar.
     guessed: bool,
     outcome: Option<Result<FinishReason, GenerationError>>,
 }
 
 impl Job {
-    pub fn entry(request: Request, group: u64, holds_place: bool) -> (Entry<Self>, Events) {
+    pub fn entry(request: Request, group: Group, holds_place: bool) -> (Entry<Self>, Events) {
         let (outbox, receiver) = Outbox::new(request.token_interval);
         let prompt_len = request.prompt.len();
         let job = Self {
@@ -54,7 +52,6 @@ impl Job {
             drafter: Drafter::new(&request.prompt, &request.prediction),
             submitted: Instant::now(),
             started: None,
-            accepted: 0,
             guessed: false,
             outcome: None,
         };
@@ -73,9 +70,15 @@ impl Job {
         self.started.get_or_insert(now);
     }
 
-    /// Whether upper bounds on the logits will do. Scores need them all.
-    pub fn takes_bounds(&self) -> bool {
-        self.top_logprobs.is_none() && self.prompt_top_logprobs.is_none() && self.sampler.takes_bounds()
+    /// Scores need all the logits. A draft's later rows may allow any number of tokens.
+    pub fn head_pass(&mut self, sequence: &Sequence) -> HeadPass {
+        if self.top_logprobs.is_some() || self.prompt_top_logprobs.is_some() || !self.sampler.takes_bounds() {
+            HeadPass::Whole
+        } else if sequence.draft.is_empty() && self.grammar.as_mut().is_some_and(Grammar::allows_few) {
+            HeadPass::Nothing
+        } else {
+            HeadPass::HighBits
+        }
     }
 
     pub fn fail(&mut self, error: GenerationError) {
@@ -105,10 +108,10 @@ impl Job {
         }
     }
 
-    /// The tokens that the grammar forces, or else guessed ones.
+    /// The tokens that the grammar forces, if they need scores, or else guessed ones.
     pub fn draft(&mut self, sequence: &Sequence, max_forced: usize, max_guesses: usize) -> Vec<u32> {
         let room = self.full_len().saturating_sub(sequence.tokens.len() + 1);
-        let grammar = self.grammar.as_mut().filter(|_| max_forced > 0);
+        let grammar = self.grammar.as_mut().filter(|_| max_forced > 0 && self.top_logprobs.is_some());
         let forced = grammar.map(Grammar::forced_tokens).unwrap_or_default();
         self.guessed = forced.is_empty();
         let mut draft = if self.guessed { self.drafter.draft(max_guesses) } else { forced };
@@ -117,8 +120,8 @@ impl Job {
     }
 
     /// How many tokens of the step's draft were right, if they were guesses.
-    pub fn settle_draft(&mut self) -> Option<usize> {
-        let accepted = std::mem::take(&mut self.accepted);
+    pub fn settle_draft(&mut self, sequence: &Sequence) -> Option<usize> {
+        let accepted = sequence.valid_end() - sequence.step().start - 1;
         self.guessed.then_some(accepted).inspect(|&accepted| self.drafter.learn(accepted))
     }
 
@@ -131,23 +134,29 @@ impl Job {
     ) {
         let (mut prompt_scores, start) = (Vec::new(), Instant::now());
         for (next, logits) in (first_position + 1..).zip(rows) {
-            if self.outcome.is_some() || !self.follows_from(sequence, next) {
+            if self.outcome.is_some() || !sequence.draft.is_empty() && next > sequence.valid_end() {
                 break;
             }
             if !logits.set.sum(logits.values).is_finite() {
                 return self.fail(GenerationError::NotANumber);
             }
-            if next < sequence.tokens.len() {
+            if next < self.prompt_len {
                 let (token, top) = (sequence.tokens[next], self.prompt_top_logprobs.unwrap_or(0));
                 prompt_scores.push(score(logits.set, logits.values, token, top, &[]));
                 sequence.next_scored = Some(next + 1).filter(|&next| next < self.prompt_len);
+                continue;
+            }
+            // A forced token has taken this place.
+            if next < sequence.tokens.len() {
                 continue;
             }
             self.send_prompt_scores(&mut prompt_scores);
             if next == self.prompt_len {
                 self.send_prefilled(sequence);
             }
+            let vocab_size = logits.values.len();
             self.outcome = self.generate(sequence, logits).transpose();
+            self.take_forced(sequence, vocab_size, start);
             if start.elapsed() > DRAFT_PATIENCE {
                 break;
             }
@@ -155,15 +164,23 @@ impl Job {
         self.send_prompt_scores(&mut prompt_scores);
     }
 
-    /// Whether the logits for position `next` came from the tokens that the sequence really has.
-    fn follows_from(&mut self, sequence: &Sequence, next: usize) -> bool {
-        if sequence.draft.is_empty() || next == sequence.step().start + 1 {
-            return true;
+    /// A token that has no rival needs no logits, unless it is to be scored. The model reads such tokens as it reads
+    /// a prompt, and never sees those that end the answer.
+    fn take_forced(&mut self, sequence: &mut Sequence, vocab_size: usize, start: Instant) {
+        while self.outcome.is_none()
+            && self.top_logprobs.is_none()
+            && start.elapsed() < DRAFT_PATIENCE
+            && let Some(id) = self.grammar.as_mut().and_then(Grammar::only_token)
+            && (id as usize) < vocab_size
+            && !(self.sampler.bans(id) || self.held_back(sequence).contains(&id))
+        {
+            self.outcome = self.add(sequence, id, None).transpose();
         }
-        let right =
-            next == sequence.tokens.len() && sequence.tokens[next - 1] == sequence.draft[self.accepted];
-        self.accepted += usize::from(right);
-        right
+    }
+
+    /// The stop tokens, while the answer is too short for them.
+    fn held_back(&self, sequence: &Sequence) -> &[u32] {
+        if sequence.tokens.len() - self.prompt_len < self.min_tokens { &self.stop_tokens } else { &[] }
     }
 
     fn send_prompt_scores(&mut self, scores: &mut Vec<Scores>) {
@@ -181,7 +198,7 @@ impl Job {
         }));
     }
 
-    /// Adds one token, and says whether that ends the answer.
+    /// Draws one token, and says whether that ends the answer.
     fn generate(
         &mut self,
         sequence: &mut Sequence,
@@ -192,18 +209,24 @@ impl Job {
         }
         // Sampling uses up the logits.
         let to_score = self.top_logprobs.map(|top| (logits.values.to_vec(), top));
-        let generated = sequence.tokens.len() - self.prompt_len;
-        if generated < self.min_tokens {
-            self.stop_tokens.iter().for_each(|&token| logits.values[token as usize] = f32::NEG_INFINITY);
-        }
+        self.held_back(sequence).iter().for_each(|&token| logits.values[token as usize] = f32::NEG_INFINITY);
         if let Some(grammar) = &mut self.grammar {
             grammar.mask(logits.values)?;
         }
         let (set, id) = (logits.set, self.sampler.draw(logits, sequence.tokens.len())?);
+        let scores = to_score.map(|(raw_logits, top)| score(set, &raw_logits, id, top, &self.candidates));
+        self.add(sequence, id, scores)
+    }
+
+    fn add(
+        &mut self,
+        sequence: &mut Sequence,
+        id: u32,
+        scores: Option<Scores>,
+    ) -> Result<Option<FinishReason>, GenerationError> {
         sequence.tokens.push(id);
         self.sampler.record(id);
         self.drafter.record(id);
-        let scores = to_score.map(|(raw_logits, top)| score(set, &raw_logits, id, top, &self.candidates));
         self.outbox.hold(Event::Token { id, scores });
 
         let mut stopped = self.stop_tokens.contains(&id);
@@ -213,6 +236,6 @@ impl Job {
         }
         Ok(stopped
             .then_some(FinishReason::Stop)
-            .or((generated + 1 == self.max_tokens).then_some(FinishReason::Length)))
+            .or((sequence.tokens.len() == self.full_len()).then_some(FinishReason::Length)))
     }
 }

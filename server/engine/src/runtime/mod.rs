@@ -25,6 +25,7 @@ use self::worker::Worker;
 use crate::cache::{PagePool, warm};
 use crate::families::ModelConfig;
 use crate::pack::{Model, PackError};
+use crate::schedule::Group;
 
 #[derive(Clone, Debug)]
 pub struct EngineOptions {
@@ -145,12 +146,23 @@ impl Engine {
     /// Accepts all of the requests or none. Those that share a prefix compute it once. Together they get an equal
     /// share of the engine with those of any other call.
     pub fn submit(&self, requests: Vec<Request>) -> Result<Vec<Events>, SubmitError> {
+        self.enqueue(requests, false)
+    }
+
+    /// For requests that nobody waits for. They run only while no others do, and take no place in the queue, so the
+    /// caller must bound their number.
+    pub fn submit_behind(&self, requests: Vec<Request>) -> Result<Vec<Events>, SubmitError> {
+        self.enqueue(requests, true)
+    }
+
+    fn enqueue(&self, requests: Vec<Request>, is_background: bool) -> Result<Vec<Events>, SubmitError> {
         requests.iter().try_for_each(|request| self.check(request))?;
-        let (count, places) = (requests.len(), requests.len().min(self.max_queue.div_ceil(2)));
+        let count = requests.len();
+        let places = if is_background { 0 } else { count.min(self.max_queue.div_ceil(2)) };
         let enter = |taken: usize| Some(taken + places).filter(|&total| total.max(count) <= self.max_queue);
         self.shared.places.fetch_update(SeqCst, SeqCst, enter).map_err(|_| SubmitError::QueueFull)?;
         self.shared.in_flight.fetch_add(count, SeqCst);
-        let group = self.shared.groups.fetch_add(1, SeqCst);
+        let group = Group { is_background, number: self.shared.groups.fetch_add(1, SeqCst) };
         // The last hold the places, since they are the last to end.
         let entry = |(index, request)| Job::entry(request, group, index >= count - places);
         let (entries, events) = requests.into_iter().enumerate().map(entry).unzip();
@@ -217,7 +229,9 @@ mod tests {
         let engine = Engine::start(model, EngineOptions::default()).unwrap();
         // `submit` would refuse this token. The first prompt fills the step, so the second sits it out.
         let (entries, mut events): (Vec<_>, Vec<_>) = [vec![u32::MAX; 300], vec![1; 400]]
-            .map(|prompt| Job::entry(Request { prompt, max_tokens: 2, ..Request::default() }, 0, false))
+            .map(|prompt| {
+                Job::entry(Request { prompt, max_tokens: 2, ..Request::default() }, Group::default(), false)
+            })
             .into_iter()
             .unzip();
         engine.shared.in_flight.store(2, SeqCst);

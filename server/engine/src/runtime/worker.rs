@@ -14,7 +14,7 @@ use super::compute::Compute;
 use super::job::Job;
 use super::shared::{Message, Shared, Stats};
 use crate::cache::PagePool;
-use crate::forward::{Batch, Decoder, Logits, Scratch};
+use crate::forward::{Batch, Decoder, HeadPass, Logits, Scratch};
 use crate::pack::Model;
 use crate::sample::GenerationError;
 use crate::schedule::{Entry, Limits, Scheduler};
@@ -25,7 +25,7 @@ const LOGIT_ROWS: usize = 24;
 /// Guesses fill a step up to this many rows. On Zen 4, with SmolLM2-135M, a step of 1 row takes 5.5 ms, of 12 rows
 /// 11 ms, and of 24 rows 17 ms.
 const SPECULATION_ROWS: usize = 12;
-/// Tokens that a grammar forces are certain, so they may fill a step further. There, 48 rows take 30 ms.
+/// Forced tokens that are to be scored are certain, so they may fill a step further. There, 48 rows take 30 ms.
 const FORCED_ROWS: usize = 48;
 
 pub(super) struct Worker {
@@ -123,7 +123,7 @@ impl Worker {
     }
 
     fn draft(&mut self) {
-        let running = &mut self.scheduler.running;
+        let running = self.scheduler.active();
         let spare = |rows: usize| (rows / running.len().max(1)).saturating_sub(1);
         let (max_forced, max_guesses) =
             (spare(FORCED_ROWS), if self.speculate { spare(SPECULATION_ROWS) } else { 0 });
@@ -138,15 +138,14 @@ impl Worker {
 
     fn compute(&mut self, cpu: &mut Cpu) -> candle_core::Result<()> {
         let (model, now) = (&self.model, Instant::now());
-        let screens = |entry: &Entry<Job>| model.layout.has_split_head() && entry.job.takes_bounds();
-        // The two kinds of row are multiplied by the head apart, so each kind must be one run.
-        let (mut screened, mut scored): (Vec<_>, Vec<_>) =
-            self.scheduler.running.iter_mut().map(Outputs::new).partition(|outputs| screens(outputs.entry));
+        self.scheduler.copies.drain(..).for_each(|(from, to)| self.cache.copy_page(from, to));
+        let planned = self.scheduler.running.iter_mut().filter(|entry| !entry.sequence.step().is_empty());
+        let mut all: Vec<_> = planned.map(|entry| Outputs::new(entry, model)).collect();
+        // Each kind of row is multiplied by the head apart, so it must be one run.
+        all.sort_by_key(|outputs| outputs.pass);
         let mut batch = Batch::default();
-        for Outputs { entry: Entry { sequence, job }, positions } in screened.iter_mut().chain(&mut scored) {
-            if !sequence.step().is_empty() {
-                job.start(now);
-            }
+        for Outputs { entry: Entry { sequence, job }, positions, .. } in &mut all {
+            job.start(now);
             let span = Span { positions: sequence.step(), pages: sequence.pages() };
             *positions = batch.push(span, sequence.step_tokens(), sequence.first_output());
         }
@@ -154,11 +153,11 @@ impl Worker {
         decoder.forward(&batch)?;
 
         let mut end = 0;
-        for (screen, outputs) in [(true, &mut screened), (false, &mut scored)] {
-            let start = end;
+        for outputs in all.chunk_by_mut(|a, b| a.pass == b.pass) {
+            let (start, pass) = (end, outputs[0].pass);
             end += outputs.iter().map(|outputs| outputs.positions.len()).sum::<usize>();
             for first in (start..end).step_by(LOGIT_ROWS) {
-                let (logits, pool) = decoder.logits(first..end.min(first + LOGIT_ROWS), screen);
+                let (logits, pool) = decoder.logits(first..end.min(first + LOGIT_ROWS), pass);
                 observe(pool, outputs, logits);
             }
         }
@@ -169,7 +168,7 @@ impl Worker {
         for Entry { sequence, job } in
             self.scheduler.running.iter_mut().filter(|entry| !entry.sequence.draft.is_empty())
         {
-            if let Some(accepted) = job.settle_draft() {
+            if let Some(accepted) = job.settle_draft(sequence) {
                 self.stats.drafted_tokens += sequence.draft.len() as u64;
                 self.stats.accepted_draft_tokens += accepted as u64;
             }
@@ -219,18 +218,24 @@ impl Worker {
 struct Outputs<'a> {
     entry: &'a mut Entry<Job>,
     positions: Range<usize>,
+    pass: HeadPass,
 }
 
 impl<'a> Outputs<'a> {
-    fn new(entry: &'a mut Entry<Job>) -> Self {
-        Self { entry, positions: 0..0 }
+    fn new(entry: &'a mut Entry<Job>, model: &Model) -> Self {
+        let pass = if model.layout.has_split_head() {
+            entry.job.head_pass(&entry.sequence)
+        } else {
+            HeadPass::Whole
+        };
+        Self { entry, positions: 0..0, pass }
     }
 }
 
 /// Deals the next rows of logits to their requests, which take them in parallel.
 fn observe(pool: &mut Pool, outputs: &mut [Outputs], logits: Vec<Logits>) {
     let (mut logits, mut tasks) = (logits.into_iter(), Vec::new());
-    for Outputs { entry, positions } in outputs {
+    for Outputs { entry, positions, .. } in outputs {
         let (first, rows) = (positions.start, logits.by_ref().take(positions.len()).collect::<Vec<_>>());
         positions.start += rows.len();
         if !rows.is_empty() {

@@ -64,6 +64,13 @@ impl Sampler {
         top_k > 0 || top_p < 1.0 || min_p > 0.0
     }
 
+    /// Whether a bias rules the token out.
+    pub fn bans(&self, token: u32) -> bool {
+        let mut logit = [0.0];
+        self.penalties.apply(token as usize, &mut logit);
+        logit == [f32::NEG_INFINITY]
+    }
+
     pub fn record(&mut self, token: u32) {
         self.penalties.record(token);
     }

@@ -19,7 +19,7 @@ impl<T> Scheduler<T> {
     pub(super) fn rank(&mut self) {
         let mut counts = HashMap::new();
         for entry in self.running.iter_mut().chain(&mut self.waiting) {
-            let Rank { place, group } = &mut entry.sequence.rank;
+            let Rank { place, group, .. } = &mut entry.sequence.rank;
             *place = *counts.entry(*group).and_modify(|count| *count += 1).or_insert(0);
         }
         self.running.sort_by_key(|entry| entry.sequence.rank);
@@ -32,7 +32,7 @@ impl<T> Scheduler<T> {
             // Those of its group that still wait have no claim on the places before it.
             let group = sequence.rank.group;
             let place = self.running.iter().filter(|other| other.sequence.rank.group == group).count();
-            let rank = Rank { place, group };
+            let rank = Rank { place, ..sequence.rank };
             let ahead = self.running.partition_point(|other| other.sequence.rank <= rank);
             let Admission::Now { cached, staying } = self.admission(sequence, ahead) else {
                 index += 1;
@@ -49,9 +49,22 @@ impl<T> Scheduler<T> {
             sequence.computed = cached.len() * PAGE_TOKENS;
             sequence.cached_tokens.get_or_insert(sequence.computed);
             sequence.pages = cached;
+            let sequel = self.sequel_for(sequence);
             sequence.reserve(sequence.tokens.len(), &mut self.pool);
+            if let Some((page, tokens)) = sequel {
+                self.copies.push((page, sequence.pages[sequence.computed / PAGE_TOKENS]));
+                sequence.computed += tokens;
+            }
             self.running.insert(ahead, entry);
         }
+    }
+
+    /// A batch's lines share their prefix to the token, by copying the page in which they part. Other requests do
+    /// not, since their timing would then give away a cached prompt a token at a time.
+    fn sequel_for(&self, sequence: &Sequence) -> Option<(u32, usize)> {
+        let parent =
+            sequence.chain.hashes[..sequence.pages.len()].last().filter(|_| sequence.is_background())?;
+        self.pool.find_sequel(parent, &sequence.tokens[sequence.computed..sequence.first_output()])
     }
 
     /// `ahead` running sequences outrank it, and the rest may be pre-empted for it.
@@ -64,7 +77,8 @@ impl<T> Scheduler<T> {
 
         let next = cached.len();
         let is_about_to_fill_next = |other: &Entry<T>| {
-            other.sequence.computed / PAGE_TOKENS <= next
+            (sequence.is_background() || !other.sequence.is_background())
+                && other.sequence.computed / PAGE_TOKENS <= next
                 && other.sequence.chain.hashes.get(next) == reusable.get(next)
         };
         if next < reusable.len() && self.running.iter().any(is_about_to_fill_next) {

@@ -9,7 +9,7 @@ use std::collections::{HashMap, VecDeque};
 use tealight_kernels::PAGE_TOKENS;
 
 pub(crate) use self::limits::{Limits, PREFILL_ROWS};
-pub(crate) use self::sequence::Sequence;
+pub(crate) use self::sequence::{Group, Sequence};
 use crate::cache::PagePool;
 
 /// A sequence, with whatever its owner keeps beside it.
@@ -23,6 +23,8 @@ pub(crate) struct Scheduler<T> {
     pub pool: PagePool,
     pub running: Vec<Entry<T>>,
     pub waiting: VecDeque<Entry<T>>,
+    /// The pages that the caller must copy, from and to, in this order and before the planned step.
+    pub copies: Vec<(u32, u32)>,
     pub preemptions: u64,
     pub limits: Limits,
 }
@@ -30,7 +32,14 @@ pub(crate) struct Scheduler<T> {
 impl<T> Scheduler<T> {
     /// The pool must hold any one sequence at its full length.
     pub fn new(pool: PagePool, limits: Limits) -> Self {
-        Self { pool, running: Vec::new(), waiting: VecDeque::new(), preemptions: 0, limits }
+        Self {
+            pool,
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            copies: Vec::new(),
+            preemptions: 0,
+            limits,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -44,12 +53,16 @@ impl<T> Scheduler<T> {
         self.admit();
 
         let (mut prefills, mut work) = (Vec::new(), self.limits.work_alone);
-        for Entry { sequence, .. } in &mut self.running {
+        let (active, paused) = split_paused(&mut self.running);
+        paused.iter_mut().for_each(|entry| entry.sequence.draft.clear());
+        for Entry { sequence, .. } in active {
+            if sequence.is_stream() {
+                work = self.limits.work_beside_streams;
+            }
             if sequence.is_decoding() {
                 let end = sequence.reserve(sequence.tokens.len() + sequence.draft.len(), &mut self.pool);
                 sequence.draft.truncate(end - sequence.tokens.len());
                 sequence.scheduled = end - sequence.computed;
-                work = self.limits.work_beside_streams;
             } else {
                 prefills.push(sequence);
             }
@@ -73,6 +86,11 @@ impl<T> Scheduler<T> {
         by_length.sort_by_key(|sequence| sequence.tokens.len() - sequence.computed);
         by_length.into_iter().for_each(|sequence| grant(sequence, kept.0, kept.1));
         prefills.into_iter().for_each(|sequence| grant(sequence, 0, 0.0));
+    }
+
+    /// The running sequences that have rows in the next step, unless others arrive.
+    pub fn active(&mut self) -> &mut [Entry<T>] {
+        split_paused(&mut self.running).0
     }
 
     /// The work of the planned step.
@@ -118,15 +136,15 @@ impl<T> Scheduler<T> {
     /// Records a step that succeeded, once its sampled tokens have been appended.
     pub fn commit(&mut self) {
         for Entry { sequence, .. } in &mut self.running {
-            // Rows from the first wrong guess on are void. Those before it are all but the newest token.
-            let valid = sequence.tokens.len() - usize::from(!sequence.draft.is_empty());
             let full_pages = sequence.computed / PAGE_TOKENS;
-            sequence.computed = sequence.step().end.min(valid);
+            // The newest token's logits are yet to be seen, even if it was guessed.
+            let unseen = usize::from(!sequence.draft.is_empty());
+            sequence.computed = sequence.valid_end().min(sequence.tokens.len() - unseen);
             sequence.scheduled = 0;
             sequence.draft.clear();
             sequence.chain.catch_up(&sequence.tokens);
             for index in full_pages..sequence.computed / PAGE_TOKENS {
-                self.pool.publish(sequence.pages[index], sequence.chain.hashes[index]);
+                sequence.publish(index, &mut self.pool);
             }
         }
     }
@@ -143,6 +161,12 @@ impl<T> Scheduler<T> {
         }
         removed.into_iter().map(|entry| entry.job).collect()
     }
+}
+
+/// Sequences in the background keep their pages, but get no rows while any other runs.
+fn split_paused<T>(running: &mut [Entry<T>]) -> (&mut [Entry<T>], &mut [Entry<T>]) {
+    let foreground = running.partition_point(|entry| !entry.sequence.is_background());
+    running.split_at_mut(if foreground > 0 { foreground } else { running.len() })
 }
 
 #[cfg(test)]

@@ -6,9 +6,19 @@ use tealight_kernels::PAGE_TOKENS;
 
 use crate::cache::{HashChain, PagePool};
 
-/// The lower goes first: every group's first sequence, from the oldest group on, then every group's second.
+/// Sequences that were submitted together.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Group {
+    pub is_background: bool,
+    /// Later groups have higher numbers.
+    pub number: u64,
+}
+
+/// The lower goes first: every group's first sequence, from the oldest group on, then every group's second. Those in
+/// the background come after all of the others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    pub is_background: bool,
     /// How many of its group go before it.
     pub place: usize,
     pub group: u64,
@@ -18,6 +28,7 @@ pub(super) struct Rank {
 pub(crate) struct Sequence {
     /// The prompt, then what has been generated.
     pub tokens: Vec<u32>,
+    pub prompt_len: usize,
     /// Guesses at the tokens that follow, to be checked in this step.
     pub draft: Vec<u32>,
     /// The next prompt token to score, while there is one.
@@ -34,12 +45,13 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
-    /// Sequences that were submitted together are one `group`. Later groups have higher numbers.
-    pub fn new(tokens: Vec<u32>, group: u64, salt: Option<&str>, next_scored: Option<usize>) -> Self {
+    pub fn new(tokens: Vec<u32>, group: Group, salt: Option<&str>, next_scored: Option<usize>) -> Self {
         let mut chain = HashChain::new(salt);
         chain.catch_up(&tokens);
-        let (draft, pages, rank) = (Vec::new(), Vec::new(), Rank { place: 0, group });
+        let (draft, pages) = (Vec::new(), Vec::new());
+        let rank = Rank { is_background: group.is_background, place: 0, group: group.number };
         Self {
+            prompt_len: tokens.len(),
             tokens,
             draft,
             next_scored,
@@ -56,8 +68,23 @@ impl Sequence {
         &self.pages
     }
 
+    pub fn is_background(&self) -> bool {
+        self.rank.is_background
+    }
+
     pub fn is_decoding(&self) -> bool {
         self.computed + 1 == self.tokens.len()
+    }
+
+    /// Whether a reader is waiting for its next token.
+    pub fn is_stream(&self) -> bool {
+        !self.is_background() && (self.is_decoding() || self.tokens.len() > self.prompt_len)
+    }
+
+    /// Where the step's rows stop being those of the tokens so far: at the first guess that has not proved right.
+    pub fn valid_end(&self) -> usize {
+        let fed = self.step_tokens().zip(&self.tokens[self.computed..]);
+        self.computed + fed.take_while(|(fed, token)| fed == *token).count()
     }
 
     /// The positions that this step computes.
@@ -66,12 +93,26 @@ impl Sequence {
     }
 
     pub fn step_tokens(&self) -> impl Iterator<Item = u32> {
-        self.tokens[self.computed..].iter().chain(&self.draft).take(self.scheduled).copied()
+        self.tokens[self.computed..self.step().end - self.draft.len()].iter().chain(&self.draft).copied()
     }
 
     /// The first position whose logits are still wanted. The cache holds no logits.
     pub fn first_output(&self) -> usize {
         self.next_scored.unwrap_or(self.tokens.len()) - 1
+    }
+
+    pub(super) fn publish(&self, index: usize, pool: &mut PagePool) {
+        let (page, hashes) = (self.pages[index], &self.chain.hashes);
+        if self.is_background() {
+            pool.publish_unproven(
+                page,
+                hashes[index],
+                hashes[..index].last().copied(),
+                self.tokens.as_chunks().0[index],
+            );
+        } else {
+            pool.publish(page, hashes[index]);
+        }
     }
 
     /// Adds pages until `tokens` fit or the pool is empty, and returns how many tokens fit.

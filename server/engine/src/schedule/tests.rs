@@ -29,6 +29,9 @@ struct Script {
     rest: Vec<u32>,
     output: usize,
     drafts: Vec<u32>,
+    is_background: bool,
+    /// How many tokens follow each drawn one with no logits.
+    forced: usize,
 }
 
 impl Script {
@@ -51,17 +54,10 @@ impl Script {
 fn script() -> impl Strategy<Value = Script> {
     let timing =
         (0..30usize, proptest::option::weighted(0.2, 0..60usize), proptest::option::weighted(0.2, 0..2u8));
-    (timing, 0..50usize, vec(0..2u32, 1..10), 1..38usize, vec(0..2u32, 0..5)).prop_map(
-        |((arrives_at, leaves_at, salt), common, rest, output, drafts)| Script {
-            arrives_at,
-            leaves_at,
-            salt,
-            common,
-            rest,
-            output,
-            drafts,
-        },
-    )
+    (timing, 0..50usize, vec(0..2u32, 1..10), 1..38usize, vec(0..2u32, 0..5), any::<bool>(), 0..4usize)
+        .prop_map(|((arrives_at, leaves_at, salt), common, rest, output, drafts, is_background, forced)| {
+            Script { arrives_at, leaves_at, salt, common, rest, output, drafts, is_background, forced }
+        })
 }
 
 /// Writes the step's rows, checks all that they would attend to, and samples.
@@ -77,20 +73,30 @@ fn compute(memory: &mut HashMap<(u32, usize), u64>, Entry { sequence, job }: &mu
         assert_eq!(memory.get(&slot(position)), Some(&job.digest(&fed[..=position])), "at {position}");
     }
     for position in sequence.step() {
-        if sequence.tokens == fed[..=position] && !job.is_complete(sequence) {
-            sequence.tokens.push((job.digest(&sequence.tokens) >> 20) as u32 % 2);
+        let tokens = if sequence.tokens == fed[..=position] { 1 + job.forced } else { 0 };
+        for _ in 0..tokens {
+            if !job.is_complete(sequence) {
+                sequence.tokens.push((job.digest(&sequence.tokens) >> 20) as u32 % 2);
+            }
         }
     }
 }
 
 fn resize(scheduler: &mut Scheduler<Script>, memory: &mut HashMap<(u32, usize), u64>, pages: usize) {
-    for (from, to) in scheduler.resize(pages) {
+    copy_pages(memory, scheduler.resize(pages));
+    memory.retain(|&(page, _), _| (page as usize) < pages);
+}
+
+fn copy_pages(memory: &mut HashMap<(u32, usize), u64>, copies: impl IntoIterator<Item = (u32, u32)>) {
+    for (from, to) in copies {
         for slot in 0..PAGE_TOKENS {
-            let entry = memory.remove(&(from, slot));
-            memory.extend(entry.map(|digest| ((to, slot), digest)));
+            memory.insert((to, slot), memory.get(&(from, slot)).copied().unwrap_or(0));
         }
     }
-    memory.retain(|&(page, _), _| (page as usize) < pages);
+}
+
+fn group(number: u64) -> Group {
+    Group { is_background: false, number }
 }
 
 fn check_plan(scheduler: &Scheduler<Script>) {
@@ -104,12 +110,18 @@ fn check_plan(scheduler: &Scheduler<Script>) {
 
     let prefill: usize =
         sequences().filter(|sequence| !sequence.is_decoding()).map(|sequence| sequence.scheduled).sum();
-    let streams: Vec<_> = sequences().filter(|sequence| sequence.is_decoding()).collect();
-    assert!(streams.iter().all(|sequence| sequence.scheduled > 0), "a stream was stalled");
-    assert!(
-        prefill <= if streams.is_empty() { LIMITS.prefill_rows } else { LIMITS.work_beside_streams as usize }
-    );
-    assert!(scheduler.is_idle() || prefill + streams.len() > 0, "there is work, and none was planned");
+    let has_foreground = sequences().any(|sequence| !sequence.is_background());
+    for sequence in sequences() {
+        if has_foreground && sequence.is_background() {
+            assert_eq!(sequence.scheduled, 0, "a batch held up a request");
+        } else {
+            assert!(!sequence.is_decoding() || sequence.scheduled > 0, "a stream was stalled");
+        }
+    }
+    let has_stream = sequences().any(Sequence::is_stream);
+    assert!(prefill <= if has_stream { LIMITS.work_beside_streams as usize } else { LIMITS.prefill_rows });
+    let is_planned = sequences().any(|sequence| sequence.scheduled > 0);
+    assert!(scheduler.is_idle() || is_planned, "there is work, and none was planned");
 }
 
 proptest! {
@@ -122,7 +134,8 @@ proptest! {
         for step in 0..2000 {
             resize(&mut scheduler, &mut memory, LONGEST / PAGE_TOKENS + spare_pages[step / 7 % spare_pages.len()]);
             for script in scripts.iter().filter(|script| script.arrives_at == step) {
-                let sequence = Sequence::new(script.prompt(), step as u64 / 8, script.salt.map(|salt| salt.to_string()).as_deref(), None);
+                let group = Group { is_background: script.is_background, number: step as u64 / 8 * 2 + u64::from(script.is_background) };
+                let sequence = Sequence::new(script.prompt(), group, script.salt.map(|salt| salt.to_string()).as_deref(), None);
                 scheduler.waiting.push_back(Entry { sequence, job: script.clone() });
             }
             for Entry { sequence, job } in scheduler.running.iter_mut().filter(|entry| entry.sequence.is_decoding()) {
@@ -130,6 +143,7 @@ proptest! {
             }
             scheduler.plan();
             check_plan(&scheduler);
+            copy_pages(&mut memory, scheduler.copies.drain(..));
             scheduler.running.iter_mut().for_each(|entry| compute(&mut memory, entry));
             scheduler.commit();
             let left = |job: &Script| job.leaves_at.is_some_and(|leaves_at| leaves_at <= step);
@@ -154,7 +168,7 @@ fn the_longest_unused_tail_is_evicted_first() {
 fn a_short_prompt_passes_a_long_one_and_its_twin() {
     let mut scheduler = Scheduler::new(PagePool::new(40), LIMITS);
     for tokens in [vec![0; 200], vec![0; 200], vec![1; 5]] {
-        scheduler.waiting.push_back(Entry { sequence: Sequence::new(tokens, 0, None, None), job: () });
+        scheduler.waiting.push_back(Entry { sequence: Sequence::new(tokens, group(0), None, None), job: () });
     }
     scheduler.plan();
     let steps: Vec<_> = scheduler.running.iter().map(|entry| entry.sequence.step()).collect();
@@ -162,9 +176,10 @@ fn a_short_prompt_passes_a_long_one_and_its_twin() {
 }
 
 /// Submits prompts of these lengths, which share nothing, and runs a step. Returns the groups that run.
-fn step_with(scheduler: &mut Scheduler<()>, group: u64, lengths: &[usize]) -> Vec<u64> {
+fn step_with(scheduler: &mut Scheduler<()>, number: u64, lengths: &[usize]) -> Vec<u64> {
     for (index, &length) in lengths.iter().enumerate() {
-        let sequence = Sequence::new(vec![0; length], group, Some(&format!("{group} {index}")), None);
+        let sequence =
+            Sequence::new(vec![0; length], group(number), Some(&format!("{number} {index}")), None);
         scheduler.waiting.push_back(Entry { sequence, job: () });
     }
     scheduler.plan();
@@ -196,6 +211,44 @@ fn a_prompt_that_waits_for_pages_lets_others_pass_until_its_turn() {
     assert_eq!(step_with(&mut scheduler, 2, &[5 * PAGE_TOKENS]), [0, 2]);
     scheduler.remove(|entry| entry.sequence.rank.group == 0);
     assert_eq!(step_with(&mut scheduler, 3, &[]), [1]);
+}
+
+/// Reads a whole prompt, and gives the position at which its computing began.
+fn first_computed(scheduler: &mut Scheduler<()>, is_background: bool, tokens: Vec<u32>) -> usize {
+    let sequence = Sequence::new(tokens, Group { is_background, number: 0 }, None, None);
+    scheduler.waiting.push_back(Entry { sequence, job: () });
+    scheduler.plan();
+    let first = scheduler.running[0].sequence.computed;
+    while !scheduler.is_idle() {
+        scheduler.commit();
+        scheduler.remove(|entry| entry.sequence.computed == entry.sequence.tokens.len());
+        scheduler.plan();
+    }
+    first
+}
+
+#[test]
+fn only_a_batchs_lines_share_part_of_a_page() {
+    let prompt = |own: u32| [vec![0; 27], vec![own; 30]].concat();
+    for (earlier, later, shared) in
+        [(true, true, 27), (true, false, 16), (false, true, 16), (false, false, 16)]
+    {
+        let mut scheduler = Scheduler::new(PagePool::new(100), LIMITS);
+        first_computed(&mut scheduler, earlier, prompt(1));
+        assert_eq!(first_computed(&mut scheduler, later, prompt(2)), shared);
+    }
+}
+
+#[test]
+fn a_long_batch_neither_fills_the_cache_nor_drives_out_a_prefix() {
+    let mut scheduler = Scheduler::new(PagePool::new(80), LIMITS);
+    first_computed(&mut scheduler, false, vec![9; 33]);
+    for line in 1..200 {
+        let first = first_computed(&mut scheduler, true, [vec![0; 32], vec![line; 33]].concat());
+        assert_eq!(first, if line == 1 { 0 } else { 32 });
+    }
+    assert!(scheduler.pool.touched() <= 20, "{}", scheduler.pool.touched());
+    assert_eq!(first_computed(&mut scheduler, false, vec![9; 33]), 32);
 }
 
 #[test]

@@ -50,6 +50,14 @@ fn from_the_prefix_cache() {
 }
 
 #[test]
+fn as_lines_of_a_batch_that_part_within_a_page() {
+    let line = |seed| request([tokens(1, 43), tokens(seed, 9)].concat(), 12);
+    let (engine, lines) = (engine(Precision::Q8, EngineOptions::default()), [2, 3, 4].map(line));
+    let behind = |line: &Request| Answer::read(engine.submit_behind(vec![line.clone()]).unwrap().remove(0));
+    assert_same(&lines.each_ref().map(behind), &plain_answers(Precision::Q8, &lines));
+}
+
+#[test]
 fn as_a_prompt_and_as_generated_tokens() {
     let engine = engine(Precision::Q8, EngineOptions::default());
     let generated = answer(&engine, request(tokens(1, 20), 150));

@@ -1,5 +1,6 @@
 //! OpenAI's dialect, with vLLM's additions.
 
+pub mod batches;
 pub mod chat;
 pub mod completions;
 pub mod decisions;

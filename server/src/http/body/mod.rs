@@ -1,5 +1,6 @@
-//! What handlers take from a request: its context, and a JSON body that is within the limits.
+//! What handlers take from a request: its context, and a body that is within the limits.
 
+mod form;
 mod parse;
 mod size;
 
@@ -12,6 +13,7 @@ use axum::http::request::Parts;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 
+pub use self::form::Form;
 pub use self::parse::parse;
 pub use self::size::measure;
 use crate::memory::Need;
@@ -71,7 +73,6 @@ async fn extract<T: Send + 'static>(
 ) -> Result<T, Error> {
     let (parts, body) = request.into_parts();
     let (cx, BodyTimeout(timeout)): (RequestContext, _) = (tracked(&parts), tracked(&parts));
-    let too_slow = || Error::new(ErrorKind::OutOfTime, "The request's body did not arrive in time.");
     let reading = tokio::time::timeout_at(cx.cutoff().min(Instant::now() + timeout).into(), read(body, &cx));
     let body = reading.await.map_err(|_| too_slow())??;
     cx.reserve(Need::work(TEXT_COPIES * body.len())).await?;
@@ -106,6 +107,10 @@ fn check_length(bytes: u64) -> Result<(), Error> {
     Ok(())
 }
 
-fn unreadable(cause: impl std::error::Error) -> Error {
+fn too_slow() -> Error {
+    Error::new(ErrorKind::OutOfTime, "The request's body did not arrive in time.")
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, format!("The request's body could not be read: {cause}."))
 }

@@ -27,6 +27,8 @@ pub struct EmbeddingModel {
     pub encoder: Encoder,
     /// One permit for each request that may be running or waiting.
     pub queue: Semaphore,
+    /// Batches' lines hold no place in the queue, and come to the worker one at a time.
+    pub background: Semaphore,
     /// Takes one input at a time, since each needs all the threads. Requests take turns, an input each.
     pub worker: Worker,
     compute: Compute,
@@ -76,7 +78,7 @@ impl Load for EmbeddingModel {
         let encoder = tokio::task::spawn_blocking(move || Encoder::open(&files, config)).await??;
         let queue = Semaphore::new(site.resources.options.max_queue.get().min(Semaphore::MAX_PERMITS));
         let (worker, compute) = (Worker::start()?, site.resources.compute().await?);
-        Ok(Self { name: name.into(), encoder, queue, worker, compute })
+        Ok(Self { name: name.into(), encoder, queue, background: Semaphore::new(1), worker, compute })
     }
 
     fn engine(&self) -> Option<&Engine> {

@@ -78,7 +78,7 @@ async fn ask(
 
     let started = Instant::now();
     let request = Request { cache_salt, deadline: Some(cx.deadline), ..Request::default() };
-    let (mut weights, first_prefill) = weigh(&model, &plans, &request).await?;
+    let (mut weights, first_prefill) = weigh(&model, cx, &plans, &request).await?;
     let biases = weights.split_off(questions.len());
     for (weights, biases) in weights.iter_mut().zip(biases) {
         remove_bias(weights, &biases);
@@ -101,6 +101,7 @@ fn is_capable(model: &LanguageModel) -> bool {
 /// Each option's weight in each plan, and how the first prompt was read.
 async fn weigh(
     model: &LanguageModel,
+    cx: &RequestContext,
     plans: &[Plan],
     base: &Request,
 ) -> Result<(Vec<Vec<f64>>, Option<Prefill>), Error> {
@@ -118,8 +119,9 @@ async fn weigh(
             candidates: fork.next_tokens(),
             ..base.clone()
         });
-        let events =
-            model.engine.submit(requests.collect()).map_err(|error| refusal::of_submit(error, NAMES))?;
+        let events = model
+            .submit(requests.collect(), cx.is_background())
+            .map_err(|error| refusal::of_submit(error, NAMES))?;
         for (&(index, fork), events) in wave.iter().zip(events) {
             fork.divide(&logprobs(events, &mut first_prefill).await?, &mut weights[index]);
         }

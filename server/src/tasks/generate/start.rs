@@ -68,8 +68,9 @@ async fn prepare(
     let prompt_tokens: usize = plans.iter().map(|plan| plan.request.prompt.len()).sum();
     let has_grammar = plans.iter().any(|plan| plan.request.grammar.is_some());
     let is_costly = prompt_tokens * options.choices() > INLINE_TOKENS || has_grammar && options.choices() > 1;
-    let model = model.clone();
-    let answers = cx.in_time(lane.run_if(is_costly, move || submit(plans, &model, &options))).await??;
+    let (model, is_background) = (model.clone(), cx.is_background());
+    let answers =
+        cx.in_time(lane.run_if(is_costly, move || submit(plans, &model, &options, is_background))).await??;
     Ok(Submitted { answers, prompt_tokens, allowance })
 }
 
@@ -109,6 +110,7 @@ fn submit(
     plans: Vec<Plan>,
     model: &LanguageModel,
     options: &Options,
+    is_background: bool,
 ) -> Result<Vec<(Decoder, Option<Events>)>, Error> {
     let stop_strings = StopStrings::new(&options.stop, options.keep_stop_string);
     let (mut decoders, mut requests) = (Vec::new(), Vec::new());
@@ -122,7 +124,8 @@ fn submit(
             requests.push(request);
         }
     }
-    let events = model.engine.submit(requests).map_err(|error| refusal::of_submit(error, options.names))?;
+    let events =
+        model.submit(requests, is_background).map_err(|error| refusal::of_submit(error, options.names))?;
     Ok(decoders.into_iter().zip(events.into_iter().map(Some)).collect())
 }
 

@@ -1,8 +1,10 @@
 //! Copies a manifest's files from the Hub or S3, hashing them on the way and resuming after a break.
 
+mod aws;
 pub mod hub;
 pub mod patience;
 pub mod s3;
+pub mod state_machine;
 pub mod transfer;
 
 use std::fs;

@@ -4,9 +4,13 @@ mod syntax;
 mod watchdog;
 
 use llguidance::Matcher;
+use llguidance::toktrie::SimpleVob;
 
 use self::syntax::Syntax;
 use super::GenerationError;
+
+/// A panel alone reads twice the bytes of screening it, and on one thread. It is not tuned.
+const FEW_PANELS_PART: usize = 8;
 
 /// Follows an answer, and may dictate a part of it. What it dictates must fit the grammar, if there is one.
 pub trait Steering: Send + Sync {
@@ -59,6 +63,25 @@ impl Grammar {
     pub(crate) fn accept(&mut self, token: u32) -> Result<(), GenerationError> {
         self.steering.iter_mut().for_each(|steering| steering.accept(token));
         self.syntax.as_mut().map_or(Ok(()), |syntax| syntax.accept(token))
+    }
+
+    /// The next token, if there is no other. A failure is left for the next mask to report.
+    pub(crate) fn only_token(&mut self) -> Option<u32> {
+        if let Some(&dictated) = self.dictated().first() {
+            return Some(dictated);
+        }
+        let allowed = self.syntax.as_mut()?.allowed().ok().filter(|allowed| allowed.num_set() == 1)?;
+        allowed.first_bit_set().map(|token| token as u32)
+    }
+
+    /// Whether the tokens that may come next lie in so few panels that those are best computed one by one.
+    pub(crate) fn allows_few(&mut self) -> bool {
+        let is_few = |allowed: &SimpleVob| {
+            let panels = allowed.as_slice();
+            panels.iter().filter(|&&tokens| tokens != 0).count() <= panels.len() / FEW_PANELS_PART
+        };
+        !self.dictated().is_empty()
+            || self.syntax.as_mut().is_some_and(|syntax| syntax.allowed().is_ok_and(is_few))
     }
 
     /// The tokens that must come next, whatever the model prefers.

@@ -8,21 +8,24 @@ use crate::sample::GenerationError;
 /// Each token of a forced run costs as much as the rest of the run, which other streams wait for.
 const MAX_FORCED_RUN: usize = 16_384;
 
-pub(super) struct Syntax(Matcher);
+pub(super) struct Syntax {
+    matcher: Matcher,
+    /// The tokens that may come next, once they have been asked for.
+    allowed: Option<SimpleVob>,
+}
 
 impl Clone for Syntax {
     fn clone(&self) -> Self {
-        Self(self.0.deep_clone())
+        Self { matcher: self.matcher.deep_clone(), allowed: None }
     }
 }
 
 impl Syntax {
     pub fn new(matcher: Matcher) -> Self {
-        Self(matcher.into_cancellable())
+        Self { matcher: matcher.into_cancellable(), allowed: None }
     }
 
     pub fn check(&mut self) -> Result<(), GenerationError> {
-        self.forced_tokens();
         self.allowed().map(drop)
     }
 
@@ -38,29 +41,40 @@ impl Syntax {
     }
 
     pub fn accept(&mut self, token: u32) -> Result<(), GenerationError> {
-        watched(&mut self.0, |matcher| matcher.consume_token(token)).map_err(|error| self.failure(error))
+        self.allowed = None;
+        watched(&mut self.matcher, |matcher| matcher.consume_token(token))
+            .map_err(|error| self.failure(error))
     }
 
     pub fn forced_tokens(&mut self) -> Vec<u32> {
-        let tokens = watched(&mut self.0, Matcher::compute_ff_tokens);
+        let tokens = watched(&mut self.matcher, Matcher::compute_ff_tokens);
         if tokens.len() <= MAX_FORCED_RUN {
             return tokens;
         }
-        self.0.cancellation_handle().inspect(CancellationHandle::cancel);
+        self.allowed = None;
+        self.matcher.cancellation_handle().inspect(CancellationHandle::cancel);
         Vec::new()
     }
 
     /// A failure is left for the next mask to report.
     pub fn is_done(&self) -> bool {
-        self.0.is_stopped() && !self.0.is_error()
+        self.matcher.is_stopped() && !self.matcher.is_error()
     }
 
-    fn allowed(&mut self) -> Result<SimpleVob, GenerationError> {
-        watched(&mut self.0, Matcher::compute_mask).map_err(|error| self.failure(error))
+    pub fn allowed(&mut self) -> Result<&SimpleVob, GenerationError> {
+        let allowed = self.allowed.take().map_or_else(|| self.compute_allowed(), Ok)?;
+        Ok(self.allowed.insert(allowed))
+    }
+
+    fn compute_allowed(&mut self) -> Result<SimpleVob, GenerationError> {
+        // This stops a run that is too long. The mask reuses its work.
+        self.forced_tokens();
+        watched(&mut self.matcher, Matcher::compute_mask).map_err(|error| self.failure(error))
     }
 
     fn failure(&self, error: impl ToString) -> GenerationError {
-        let too_slow = self.0.is_cancelled().then(|| "it forces too much text, or is too slow".to_owned());
+        let too_slow =
+            self.matcher.is_cancelled().then(|| "it forces too much text, or is too slow".to_owned());
         GenerationError::Grammar(too_slow.unwrap_or_else(|| error.to_string()))
     }
 }

@@ -25,9 +25,8 @@ pub fn setback(error: SdkError<impl S3Error>, file: String, action: &str) -> Set
                 error.raw_response().and_then(|reply| reply.headers().get("retry-after")?.parse().ok());
             Setback::Throttled { answer, asked_wait: seconds.map(Duration::from_secs) }
         }
-        ("InternalError" | "RequestTimeout", _) | (_, Some(408 | 500 | 502 | 504)) => {
-            Setback::Unavailable(answer)
-        }
+        ("InternalError" | "RequestTimeout" | "ConditionalRequestConflict", _)
+        | (_, Some(408 | 500 | 502 | 504)) => Setback::Unavailable(answer),
         ("NoSuchBucket", _) => missing("the bucket does not exist; check its name"),
         (_, Some(404)) => missing("check the prefix, or upload the model with `tealight push`"),
         ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "ExpiredToken" | "InvalidToken", _) => {

@@ -8,7 +8,7 @@ use crate::error::{Result, StoreError};
 #[derive(Clone, Debug, PartialEq)]
 pub struct S3Location {
     pub(crate) bucket: String,
-    prefix: String,
+    pub(crate) prefix: String,
 }
 
 impl S3Location {
@@ -17,6 +17,14 @@ impl S3Location {
             return Err(StoreError::NotS3(format!("s3://{bucket}/{prefix}")));
         }
         Ok(Self { bucket: bucket.into(), prefix: prefix.trim_end_matches('/').into() })
+    }
+
+    pub(crate) fn root(&self) -> Self {
+        Self { bucket: self.bucket.clone(), prefix: String::new() }
+    }
+
+    pub(crate) fn join(&self, path: &str) -> Self {
+        Self { bucket: self.bucket.clone(), prefix: self.key(path) }
     }
 
     pub(crate) fn key(&self, path: &str) -> String {
