@@ -365,7 +365,7 @@ Resources:
                 Resource: [!GetAtt BatchBucket.Arn, !Sub "${BatchBucket.Arn}/*"]
               - Effect: Allow
                 Action: s3:DeleteObject
-                Resource: [!Sub "${BatchBucket.Arn}/*/work/*", !Sub "${BatchBucket.Arn}/queue/*"]
+                Resource: [!Sub "${BatchBucket.Arn}/*/tealight-work/*", !Sub "${BatchBucket.Arn}/queue/*"]
 
   BatchMachine:
     Type: AWS::Serverless::StateMachine
@@ -400,7 +400,7 @@ Resources:
                 Resource: !GetAtt BatchWorker.Arn
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: !Sub ${BatchBucket.Arn}/*/work/ranges.json
+                Resource: !Sub ${BatchBucket.Arn}/*/tealight-work/ranges.json
 
   # A Distributed Map runs its children as executions of its own machine. In the role, this would be circular.
   BatchMachineChildren:

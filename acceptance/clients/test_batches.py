@@ -13,12 +13,18 @@ CHAT = "/v1/chat/completions"
 @pytest.fixture
 def client(tmp_path):
     with launch("--batch-store", str(tmp_path)) as server:
-        yield openai.OpenAI(base_url=server.base_url, api_key=KEY, max_retries=0, _strict_response_validation=True)
+        yield openai.OpenAI(
+            base_url=server.base_url, api_key=KEY, max_retries=0, _strict_response_validation=True
+        )
 
 
 def upload(client, questions, **options):
-    bodies = [{"messages": [{"role": "user", "content": text}], "temperature": 0, **options} for text in questions]
-    lines = [{"custom_id": str(n), "method": "POST", "url": CHAT, "body": body} for n, body in enumerate(bodies)]
+    bodies = [
+        {"messages": [{"role": "user", "content": text}], "temperature": 0, **options} for text in questions
+    ]
+    lines = [
+        {"custom_id": str(n), "method": "POST", "url": CHAT, "body": body} for n, body in enumerate(bodies)
+    ]
     return client.files.create(file=("in.jsonl", "\n".join(map(json.dumps, lines)).encode()), purpose="batch")
 
 

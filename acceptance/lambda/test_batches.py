@@ -73,7 +73,7 @@ class Bucket:
         ]
 
     def saved_answers(self, out, range_folder=""):
-        parts = [self.lines(key)[0] for key in self.under(f"{out}/work/parts/{range_folder}")]
+        parts = [self.lines(key)[0] for key in self.under(f"{out}/tealight-work/parts/{range_folder}")]
         return [entry["output"] for part in parts for entry in part if not entry["failure"]]
 
 
@@ -259,7 +259,7 @@ def test_faults_change_nothing_in_the_result(machine, workers, bucket, local_ans
     assert answers(output) == local_answers
     assert [answer for answer in seen["saved"] if answer not in output] == []
     assert codes(bucket.lines("faults/errors.jsonl")) == ERRORS
-    assert bucket.under("faults/work/") == []
+    assert bucket.under("faults/tealight-work/") == []
 
 
 def test_a_direct_execution_gives_a_summary_and_a_second_does_no_work(machine, workers, bucket):

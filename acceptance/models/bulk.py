@@ -21,7 +21,12 @@ Json = dict[str, Any]
 
 def request(text: str, intents: list[str]) -> Json:
     properties = {"intent": {"type": "string", "enum": intents}}
-    schema = {"type": "object", "properties": properties, "required": ["intent"], "additionalProperties": False}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": ["intent"],
+        "additionalProperties": False,
+    }
     return {
         "messages": banking.prompted(text, intents, []),
         "response_format": {"type": "json_schema", "json_schema": {"name": "intent", "schema": schema}},
@@ -65,7 +70,9 @@ def main() -> None:
     parser.add_argument("csv", type=Path, help="BANKING77's test.csv")
     parser.add_argument("--flags", default="", help="for tealight, as in --flags='--model X'")
     parser.add_argument("--every", type=int, default=1, help="take every Nth record")
-    parser.add_argument("--rounds", type=int, default=1, help="the ways take turns, each with a part of the records")
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="the ways take turns, each with a part of the records"
+    )
     parser.add_argument("--clients", type=int, nargs="*", default=[1], help="how many requests go at once")
     parser.add_argument("--peer", help="the root URL of another server, which gets 16 requests at once")
     options = parser.parse_args()
@@ -89,7 +96,9 @@ def main() -> None:
     for way, runs in results.items():
         seconds, answers = sum(run[0] for run in runs), [answer for run in runs for answer in run[1]]
         right = sum(intent(answer) == row["category"] for answer, row in zip(answers, rows, strict=True))
-        equal = sum(answer["choices"] == choices for answer, choices in zip(answers, batch_choices, strict=True))
+        equal = sum(
+            answer["choices"] == choices for answer, choices in zip(answers, batch_choices, strict=True)
+        )
         tokens = sum(answer["usage"]["completion_tokens"] for answer in answers) / len(rows)
         print(
             f"{way}: {seconds:.1f} s, {seconds / batch_seconds:.2f} times the batch, {right / len(rows):.1%} right, "

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tealight_engine::Engine;
 use tokio::sync::Notify;
 
-pub use self::reservation::{Loan, Need, Reservation, Shortage};
+pub use self::reservation::{BATCH_JOB_BYTES, Loan, Need, Reservation, Shortage};
 pub use self::size::{Footprint, MB, Size};
 
 /// The part of the server's own share that requests use up before a KV cache gives way.

@@ -13,6 +13,8 @@ const ORDINARY_BYTES: u64 = MB;
 const KEPT_FOR_ORDINARY: u64 = 8 * MB;
 /// What all inputs in progress may take beyond their ordinary size, however much memory there is.
 const LARGE_INPUT_BYTES: u64 = 128 * MB;
+/// The most that a batch's job holds while its lines run. No wait would free it for them.
+pub const BATCH_JOB_BYTES: u64 = 13 * MB;
 /// After a request of this size, what it freed goes back to the system, since the KV caches may now take it.
 const WORTH_RETURNING: u64 = 4 * MB;
 /// The next line needs the same memory. Returning it after each line with a schema took 3% of a batch's time.
@@ -146,8 +148,9 @@ impl Ledger {
         let alone = need.heap() + in_all_caches(need.longest_sequence);
         let longest = self.longest_sequence().max(need.longest_sequence);
         let crowds_out = is_background && self.background > 0 && self.background + need.heap() > room / 2;
-        if alone > room {
-            Err(Shortage::ForGood { needed_mb: alone.div_ceil(MB), room_mb: room / MB })
+        let most = room.saturating_sub(if is_background { BATCH_JOB_BYTES } else { 0 });
+        if alone > most {
+            Err(Shortage::ForGood { needed_mb: alone.div_ceil(MB), room_mb: most / MB })
         } else if self.large_inputs + need.large_input() > LARGE_INPUT_BYTES {
             Err(Shortage::LargeInputs)
         } else if crowds_out || self.requests + need.heap() + in_all_caches(longest) > room {
@@ -236,7 +239,7 @@ mod tests {
         assert_eq!(line(10).await.err(), Some(Shortage::ForNow));
         assert!(reserve(&budget, 100, 0).await.is_ok());
         drop(lines);
-        assert!(line(200).await.is_ok());
+        assert!(line(190).await.is_ok());
     }
 
     #[tokio::test]
@@ -257,5 +260,14 @@ mod tests {
         assert!(second.as_mut().now_or_never().is_none());
         drop(long_answer);
         assert!(second.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_line_that_cannot_fit_beside_its_job_is_not_told_to_wait() {
+        let (budget, _model) = small_function().await;
+        let _job = reserve(&budget, 12, 0).await.unwrap();
+        let line = async |mb| Reservation::in_background(&budget).grow(Need::work((mb * MB) as usize)).await;
+        assert_eq!(line(199).await, Ok(()));
+        assert_eq!(line(205).await, Err(Shortage::ForGood { needed_mb: 205, room_mb: 199 }));
     }
 }

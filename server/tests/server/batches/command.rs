@@ -120,6 +120,9 @@ fn a_killed_job_goes_on_where_it_stopped() {
     let saved: Vec<Vec<Value>> =
         parts(&out).iter().map(|part| serde_json::from_slice(&fs::read(part).unwrap()).unwrap()).collect();
 
+    fs::rename(out.join("job.json"), out.join("aside")).unwrap();
+    assert_ends(&mut command("v2"), 1, "is not from this job");
+    fs::rename(out.join("aside"), out.join("job.json")).unwrap();
     assert_ends(&mut command("v1"), 1, "was begun with another model");
     fs::write(&input, lines.replace("Line 3999", "Line 4000")).unwrap();
     assert_ends(&mut command("v2"), 1, "was begun with another input");
@@ -131,6 +134,16 @@ fn a_killed_job_goes_on_where_it_stopped() {
     // An answer has a random id, so these were not answered again.
     assert!(saved.concat().iter().all(|entry| output.contains(&entry["output"])));
     assert_eq!(files_under(&out).len(), 4);
+}
+
+#[test]
+fn a_job_leaves_the_users_own_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let input = folder.path().join("work/input");
+    fs::create_dir(folder.path().join("work")).unwrap();
+    fs::write(&input, completions(1, 1)).unwrap();
+    assert_ends(batch_command(&input, folder.path()).arg(tiny_model("v2")), 0, "Answered  1 of 1");
+    assert!(input.exists());
 }
 
 #[test]

@@ -57,6 +57,26 @@ async fn a_batch_survives_a_killed_server() {
 }
 
 #[tokio::test]
+async fn a_batch_that_a_later_release_began_holds_up_no_other() {
+    let store = tempfile::tempdir().unwrap();
+    let server = server_on(store.path(), &[&tiny_model("v2")]);
+    let newer =
+        server.post(BATCHES, submission(server.upload(&completions(6000, 20)).await, COMPLETIONS)).await;
+    wait_for_parts(store.path(), 1);
+    drop(server);
+    fs::write(
+        store.path().join(format!("jobs/{}/job.json", newer["id"].as_str().unwrap())),
+        r#"{"version": 99}"#,
+    )
+    .unwrap();
+
+    let server = server_on(store.path(), &[&tiny_model("v2")]);
+    let next = server.post(BATCHES, submission(server.upload(&completions(1, 1)).await, COMPLETIONS)).await;
+    assert_eq!(server.ended(&next).await["status"], "completed");
+    assert_eq!(server.get_json(BATCHES).await["data"][1]["id"], newer["id"]);
+}
+
+#[tokio::test]
 async fn a_batch_makes_way_for_requests_and_keeps_its_answers_when_cancelled() {
     model_folder();
     let store = tempfile::tempdir().unwrap();
@@ -97,7 +117,8 @@ async fn only_what_is_in_the_store_can_be_named() {
         assert_eq!(batch["request_counts"]["completed"], 2);
     }
     let blank = server.ended(&server.post(BATCHES, submission("blank", COMPLETIONS)).await).await;
-    assert!(blank["status"] == "failed" && blank["errors"].to_string().contains("no requests"), "{blank}");
+    assert_eq!(blank["status"], "failed");
+    assert_eq!(blank["errors"]["data"][0]["message"], "The input blank holds no requests.");
     for name in [
         "../outside.json",
         outside.to_str().unwrap(),

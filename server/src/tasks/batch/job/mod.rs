@@ -31,8 +31,8 @@ use crate::request::{Error, ErrorKind, RequestContext};
 const PLAN: &str = "job.json";
 const CANCELLATION: &str = "cancel.json";
 const SUMMARY: &str = "summary.json";
-/// Holds all that the finish clears away.
-const WORK: &str = "work";
+/// Holds all that the finish clears away, so it has a name that no folder of the user's has.
+const WORK: &str = "tealight-work";
 
 pub struct Job {
     pub input: Place,

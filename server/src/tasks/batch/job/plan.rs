@@ -10,7 +10,7 @@ use tealight_store::Place;
 use super::lines::{LINE_BYTES, Line, Splitter};
 use super::repeats::Ids;
 use super::scan::{Range, RangeLimits, Scan, Scanner};
-use super::{Job, PLAN, Worker, job_error};
+use super::{Job, PLAN, SUMMARY, WORK, Worker, job_error};
 use crate::models::Identity;
 use crate::request::lanes::SLOW;
 use crate::request::{Error, ErrorKind, RequestContext, limits};
@@ -85,7 +85,7 @@ impl Job {
 
     pub(super) fn mismatch(&self, other: &str) -> Error {
         job_error(format!(
-            "The job in {} was begun with {other}. Go on with the same one, or start again in another folder.",
+            "The job in {} was begun with {other}. Go on with the same one, or begin a new job in its own place.",
             self.out
         ))
     }
@@ -106,8 +106,11 @@ impl Job {
     }
 
     async fn require_vacant(&self) -> Result<(), Error> {
-        for file in [self.output(), self.errors()] {
-            if file.size().await?.is_some() {
+        let work = self.out.join(WORK);
+        let left_over = work.list().try_next().await?.map(|name| work.join(&name));
+        for file in [self.output(), self.errors(), self.out.join(SUMMARY)].into_iter().chain(left_over) {
+            // Another process may have begun this job meanwhile.
+            if file.size().await?.is_some() && self.saved_plan().await?.is_none() {
                 return Err(job_error(format!(
                     "{file} exists, and is not from this job. Choose another folder."
                 )));

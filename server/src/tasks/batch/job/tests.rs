@@ -165,7 +165,7 @@ async fn a_job_that_is_stopped_anywhere_answers_each_line_once_and_in_order() {
             (LINES, 2 * LINES as u64),
             "{seed}"
         );
-        assert!(!scene.folder.path().join("out/work").exists());
+        assert!(!scene.folder.path().join("out/tealight-work").exists());
     }
 }
 
@@ -184,7 +184,7 @@ async fn steps_that_run_twice_change_nothing() {
     assert_eq!([first, second].map(|summary| summary.unwrap().tally.completed), [50, 50]);
     assert!(work(&ranges[0]).await);
     scene.assert_answered(50);
-    assert!(!scene.folder.path().join("out/work").exists());
+    assert!(!scene.folder.path().join("out/tealight-work").exists());
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ use super::lines::{Line, Splitter};
 use super::parts::{self, Entry, Tally, Unsaved};
 use super::plan::RANGE_BYTES;
 use super::scan::{Range, RangeDigest};
+use crate::memory::BATCH_JOB_BYTES;
 use crate::models::Identity;
 use crate::request::{Error, RequestContext};
 
@@ -23,6 +24,7 @@ const S3_SAVE_INTERVAL: Duration = Duration::from_secs(3);
 const CLOSING_TIME: Duration = Duration::from_secs(3);
 /// A range, the lines in hand, and a part as it is written.
 const WORKING_BYTES: usize = RANGE_BYTES as usize + crew::HELD_BYTES + 2 * parts::PART_BYTES;
+const _: () = assert!(WORKING_BYTES < BATCH_JOB_BYTES as usize);
 const CHANGED: &str = "an input that has since been changed or removed";
 
 /// What answers the lines.

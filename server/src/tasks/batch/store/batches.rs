@@ -11,10 +11,10 @@ use tealight_store::Place;
 
 use super::ids::{self, Shelf};
 use super::{BatchStore, Runner, StoredFile};
-use crate::request::{Error, RequestContext};
+use crate::request::{Error, ErrorKind, RequestContext};
 use crate::tasks::batch::{Job, Summary, record};
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Submission {
     /// An uploaded file's id, or the name of anything else in the store.
     pub input_file_id: String,
@@ -22,7 +22,7 @@ pub struct Submission {
     pub metadata: Option<BTreeMap<String, String>>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Batch {
     pub id: String,
     pub created_at: i64,
@@ -76,14 +76,16 @@ impl BatchStore {
         self.refreshed(self.batch_shelf().get(id).await?).await
     }
 
-    /// Up to `count`, the newest first.
+    /// Up to `count`, the newest first. One whose job cannot be understood is listed as it was created.
     pub async fn batches(&self, after: Option<&str>, count: usize) -> Result<Vec<Batch>, Error> {
         let shelf = self.batch_shelf();
-        shelf
-            .records(shelf.ids(after).take(count))
-            .and_then(|batch| self.refreshed(batch))
-            .try_collect()
-            .await
+        let listed = |batch: Batch| async move {
+            match self.refreshed(batch.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Invalid => Ok(batch),
+                refreshed => refreshed,
+            }
+        };
+        shelf.records(shelf.ids(after).take(count)).and_then(listed).try_collect().await
     }
 
     pub async fn cancel(&self, id: &str) -> Result<Batch, Error> {
@@ -133,7 +135,7 @@ impl BatchStore {
     }
 
     /// Ends a batch that cannot go on, with the answers that it has if half of the time left can join them.
-    /// The first cause stands.
+    /// The first cause stands, and a cancellation is one.
     pub async fn fail(&self, cx: &RequestContext, id: &str, cause: String) -> Result<(), Error> {
         let batch = self.batch(id).await?;
         if batch.ended_at.is_some() {
@@ -143,7 +145,9 @@ impl BatchStore {
         let (job, time_left) = (self.job_of(&batch), cx.deadline.saturating_duration_since(Instant::now()));
         let summary = tokio::time::timeout(time_left / 2, job.cut_short(cx)).await.ok().and_then(Result::ok);
         let nothing = Summary { requests: batch.summary.requests, ..Summary::default() };
-        self.close(id, summary.unwrap_or(nothing), Some(cause)).await
+        // Callers know files by their names within the store.
+        let cause = cause.replace(&format!("{}/", self.root.to_string().trim_end_matches('/')), "");
+        self.close(id, summary.unwrap_or(nothing), batch.cancelling_at.is_none().then_some(cause)).await
     }
 
     async fn input_named(&self, name: &str) -> Result<String, Error> {

@@ -37,8 +37,16 @@ impl BatchStore {
         let Runner::ThisServer(arrivals) = &self.runner else { return pending().await };
         loop {
             let oldest = async {
-                let Some(batch) = self.queued().await?.pop() else { return Ok(false) };
-                self.see_through(&batch.id, &context(), &hire).await.map(|()| true)
+                for Batch { id, .. } in self.queued().await?.iter().rev() {
+                    match self.see_through(id, &context(), &hire).await {
+                        // A later release may have begun it, and can go on with it.
+                        Err(error) if error.kind() == ErrorKind::Invalid => {
+                            tracing::error!("the batch {id} is passed over: {error}");
+                        }
+                        outcome => return outcome.map(|()| true),
+                    }
+                }
+                Ok(false)
             };
             match oldest.await {
                 Ok(true) => {}
