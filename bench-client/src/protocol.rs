@@ -17,6 +17,8 @@ pub enum Backend {
     Tgi,
     #[value(alias = "trt")]
     TensorrtLlm,
+    OpenaiEmbeddings,
+    VllmRerank,
 }
 
 impl Backend {
@@ -29,6 +31,8 @@ impl Backend {
             Self::OpenaiChat => Protocol::Chat,
             Self::Tgi => Protocol::Tgi,
             Self::TensorrtLlm => Protocol::Triton,
+            Self::OpenaiEmbeddings => Protocol::Embeddings,
+            Self::VllmRerank => Protocol::Rerank,
             _ => Protocol::Completions,
         }
     }
@@ -57,6 +61,8 @@ pub enum Protocol {
     Chat,
     Tgi,
     Triton,
+    Embeddings,
+    Rerank,
 }
 
 impl Protocol {
@@ -66,7 +72,14 @@ impl Protocol {
             Self::Chat => "/v1/chat/completions",
             Self::Tgi => "/generate_stream",
             Self::Triton => "/v2/models/ensemble/generate_stream",
+            Self::Embeddings => "/v1/embeddings",
+            Self::Rerank => "/v1/rerank",
         }
+    }
+
+    /// Whether it streams tokens. An encoder's reply comes whole, and has none.
+    pub fn generates(self) -> bool {
+        !matches!(self, Self::Embeddings | Self::Rerank)
     }
 
     pub fn health_path(self) -> &'static str {

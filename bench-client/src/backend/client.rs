@@ -9,7 +9,8 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Request, Response, redirect};
 use serde::de::DeserializeOwned;
 
-use super::{BaseUrl, Failure, FailureKind, Reply, ReplyReader, Requests};
+use super::reply::MAX_REPLY_BYTES;
+use super::{BaseUrl, Failure, FailureKind, Reply, ReplyReader, Requests, encoded};
 use crate::aws::Signer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -54,11 +55,15 @@ impl Client {
         Ok(Self { base_url, http: builder.build()?, signer, read_timeout })
     }
 
-    /// Sends one streaming request. Returns when it was sent, and how it went.
-    pub async fn stream(&self, requests: &Requests, body: Bytes) -> (Instant, Result<Reply, Failure>) {
+    /// Sends one measured request. Returns when it was sent, and how it went.
+    pub async fn exchange(&self, requests: &Requests, body: Bytes) -> (Instant, Result<Reply, Failure>) {
         let request = self.request(&requests.path, &requests.headers, Some(body)).await;
         let sent = Instant::now();
         let read = async {
+            if !requests.protocol.generates() {
+                let body = self.whole_body(request?, MAX_REPLY_BYTES).await?;
+                return encoded::read(&body, sent.elapsed());
+            }
             let mut response = self.in_time(sent, self.send(request?)).await??;
             let mut reader = ReplyReader::new(requests.protocol);
             while let Some(chunk) = self.in_time(sent + reader.last_progress(), response.chunk()).await?? {
@@ -84,20 +89,23 @@ impl Client {
         headers: &HeaderMap,
         body: Option<Bytes>,
     ) -> Result<T, Failure> {
-        let request = self.request(path, headers, body).await?;
+        let reply = self.whole_body(self.request(path, headers, body).await?, MAX_JSON_BYTES).await?;
+        serde_json::from_slice(&reply).map_err(|error| Failure::new(FailureKind::Malformed, error))
+    }
+
+    async fn whole_body(&self, request: Request, max_bytes: usize) -> Result<Vec<u8>, Failure> {
         let read = async {
             let (mut response, mut reply) = (self.send(request).await?, Vec::new());
             while let Some(chunk) = response.chunk().await? {
                 reply.extend_from_slice(&chunk);
-                if reply.len() > MAX_JSON_BYTES {
-                    let why = format!("the reply is longer than {MAX_JSON_BYTES} bytes");
+                if reply.len() > max_bytes {
+                    let why = format!("the reply is longer than {max_bytes} bytes");
                     return Err(Failure::new(FailureKind::Malformed, why));
                 }
             }
             Ok(reply)
         };
-        let reply = self.in_time(Instant::now(), read).await??;
-        serde_json::from_slice(&reply).map_err(|error| Failure::new(FailureKind::Malformed, error))
+        self.in_time(Instant::now(), read).await?
     }
 
     /// Gets `path`, for its status alone.

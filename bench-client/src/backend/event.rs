@@ -124,6 +124,7 @@ impl Event {
             }
             Protocol::Tgi => self.token.take()?.text,
             Protocol::Triton => self.text_output.take()?,
+            Protocol::Embeddings | Protocol::Rerank => return None,
         };
         Some(Token { is_blank: text.is_empty(), text })
     }

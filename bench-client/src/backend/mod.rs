@@ -1,6 +1,7 @@
 //! Talks to a server: what to send, and how to read what comes back.
 
 mod client;
+mod encoded;
 mod event;
 mod reply;
 mod request;

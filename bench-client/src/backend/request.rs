@@ -38,7 +38,8 @@ impl Requests {
             path: params.endpoint.clone().unwrap_or_else(|| protocol.path().to_owned()),
             headers: params.header.iter().cloned().collect(),
             model: params.served_model_name.clone().unwrap_or_else(|| model.to_owned()),
-            ignore_eos: params.ignore_eos || params.data.dataset_name == DatasetName::Random,
+            ignore_eos: protocol.generates()
+                && (params.ignore_eos || params.data.dataset_name == DatasetName::Random),
             logprobs: params.sampling.logprobs,
             extra,
         }
@@ -61,7 +62,7 @@ impl Requests {
     }
 
     fn plain_body(&self, prompt: &Prompt) -> Value {
-        let Prompt { text, input_tokens, output_tokens } = prompt;
+        let Prompt { text, more, input_tokens, output_tokens } = prompt;
         match self.protocol {
             Protocol::Completions => json!({
                 "model": self.model, "prompt": text, "max_tokens": output_tokens,
@@ -87,6 +88,15 @@ impl Requests {
                 "text_input": text, "max_tokens": output_tokens, "accumulate_tokens": true,
                 "temperature": 0.0, "top_p": 1.0, "stream": true,
             }),
+            // -1 has vLLM cut a text that is too long for the model, and not refuse it.
+            Protocol::Embeddings => {
+                let all: Vec<_> = std::iter::once(text).chain(more).collect();
+                let input = if more.is_empty() { json!(text) } else { json!(all) };
+                json!({"model": self.model, "input": input, "truncate_prompt_tokens": -1})
+            }
+            Protocol::Rerank => {
+                json!({"model": self.model, "query": text, "documents": more, "truncate_prompt_tokens": -1})
+            }
         }
     }
 }

@@ -169,6 +169,11 @@ impl Sampler<'_> {
             plain.clone()
         };
         let input_tokens = self.tokenizer.prompt_len(&full)?;
-        Ok(Prompt { text: if self.chat { plain } else { full }, input_tokens, output_tokens })
+        Ok(Prompt {
+            text: if self.chat { plain } else { full },
+            more: Vec::new(),
+            input_tokens,
+            output_tokens,
+        })
     }
 }

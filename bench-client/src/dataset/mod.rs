@@ -20,9 +20,12 @@ use crate::Skip;
 use crate::protocol::Protocol;
 use crate::workload::{Data, DatasetName, Params};
 
+/// What one request sends.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prompt {
     pub text: String,
+    /// For encoders: the rest of a batch, or the documents for which `text` is the query.
+    pub more: Vec<String>,
     pub input_tokens: usize,
     pub output_tokens: usize,
 }
@@ -67,6 +70,8 @@ struct Sampler<'a> {
     tokenizer: &'a Tokenizer,
     variant: Variant,
     count: usize,
+    /// How many of them go in one request.
+    batch_size: usize,
     /// The server applies the chat template.
     chat: bool,
 }
@@ -95,7 +100,7 @@ pub struct Source {
 impl Library {
     pub async fn open(&mut self, params: &Params, model: &str) -> Result<Source> {
         let corpus = match params.data.dataset_name {
-            DatasetName::Random | DatasetName::PrefixRepetition => None,
+            DatasetName::Random | DatasetName::RandomRerank | DatasetName::PrefixRepetition => None,
             _ => Some(self.corpus(&params.data)?),
         };
         Ok(Source { corpus, tokenizer: self.tokenizer(params.tokenizer.as_deref().unwrap_or(model)).await? })
@@ -127,11 +132,13 @@ impl Library {
 impl Source {
     pub fn prompts(&self, params: &Params, variant: Variant, count: usize) -> Result<Vec<Prompt>> {
         let chat = params.backend.protocol() == Protocol::Chat;
-        let sampler = Sampler { data: &params.data, tokenizer: &self.tokenizer, variant, count, chat };
-        match &self.corpus {
-            Some(corpus) => corpus.sample(&sampler),
-            None if params.data.dataset_name == DatasetName::Random => synthetic::random(&sampler),
-            None => synthetic::prefix_repetition(&sampler),
+        let (data, batch_size) = (&params.data, params.batch_size());
+        let sampler = Sampler { data, tokenizer: &self.tokenizer, variant, count, batch_size, chat };
+        match (&self.corpus, data.dataset_name) {
+            (Some(corpus), _) => corpus.sample(&sampler),
+            (None, DatasetName::Random) => synthetic::random(&sampler),
+            (None, DatasetName::RandomRerank) => synthetic::random_rerank(&sampler),
+            (None, _) => synthetic::prefix_repetition(&sampler),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The data sets that are made from the vocabulary: random and prefix_repetition.
+//! The data sets that are made from the vocabulary: random, random-rerank and prefix_repetition.
 
 use anyhow::{Result, ensure};
 use rand::seq::SliceRandom;
@@ -17,14 +17,51 @@ pub fn random(sampler: &Sampler) -> Result<Vec<Prompt>> {
     let mut writer = Writer::new(sampler)?;
     let input = input.saturating_sub(writer.special_tokens);
     let prefix = writer.prefix(data.random_prefix_len)?;
+    let mut around = length_drawer(sampler);
+    let prompts = writer.prompts(&prefix, (0..sampler.count).map(|_| (around(input), around(output))))?;
+    Ok(prompts.chunks(sampler.batch_size).map(|batch| joined(&batch[0], &batch[1..])).collect())
+}
+
+/// One query, with other documents in each request. A reranker reads the query, a separator and a document
+/// as one input. An embedding model reads each text alone, so there the query counts as a prompt.
+pub fn random_rerank(sampler: &Sampler) -> Result<Vec<Prompt>> {
+    let (Some(input), _) = sampler.data.lengths() else { unreachable!("random-rerank has an input length") };
+    let mut writer = Writer::new(sampler)?;
+    let (special, apart) = (writer.special_tokens, sampler.data.no_reranker);
+    let mut around = length_drawer(sampler);
+    let query_share = if apart { input } else { (input / 2).saturating_sub(1) };
+    let query_len = around(query_share.saturating_sub(special));
+    let mut query = writer.prompts(&[], std::iter::once((query_len, 0)))?.remove(0);
+
+    let repeated = if apart { 0 } else { query_len + 1 };
+    let documents_among = |prompts: usize| prompts.saturating_sub(usize::from(apart)).max(1);
+    let document_len = input.saturating_sub(repeated + special);
+    let lengths = (0..documents_among(sampler.count)).map(|_| (around(document_len), 0));
+    let mut documents = writer.prompts(&[], lengths)?;
+    if !apart {
+        query.input_tokens = 0;
+        documents.iter_mut().for_each(|document| document.input_tokens += repeated);
+    }
+    Ok(documents.chunks(documents_among(sampler.batch_size)).map(|batch| joined(&query, batch)).collect())
+}
+
+fn joined(first: &Prompt, rest: &[Prompt]) -> Prompt {
+    Prompt {
+        more: rest.iter().map(|prompt| prompt.text.clone()).collect(),
+        input_tokens: first.input_tokens + rest.iter().map(|prompt| prompt.input_tokens).sum::<usize>(),
+        ..first.clone()
+    }
+}
+
+/// Draws a length within the range ratio of the one that it is given.
+fn length_drawer(sampler: &Sampler) -> impl FnMut(usize) -> usize {
     let mut lengths = sampler.shared_rng();
     // Before April 2025 the ratio ran the other way, and files said 1 for a fixed length.
-    let ratio = data.random_range_ratio % 1.0;
-    let mut around = |length: usize| {
+    let ratio = sampler.data.random_range_ratio % 1.0;
+    move |length: usize| {
         let (least, most) = ((length as f64 * (1.0 - ratio)).floor(), (length as f64 * (1.0 + ratio)).ceil());
         lengths.random_range(least as usize..=most as usize).max(1)
-    };
-    writer.prompts(&prefix, (0..sampler.count).map(|_| (around(input), around(output))))
+    }
 }
 
 pub fn prefix_repetition(sampler: &Sampler) -> Result<Vec<Prompt>> {
@@ -76,7 +113,12 @@ impl<'a> Writer<'a> {
         let orders: Vec<_> = lengths.map(|lengths| (lengths, self.rng.random())).collect();
         let write = |((more, output_tokens), seed)| {
             let (text, ids) = Self { rng: ChaCha8Rng::seed_from_u64(seed), ..*self }.extend(prefix, more)?;
-            Ok(Prompt { text, input_tokens: ids.len() + self.special_tokens, output_tokens })
+            Ok(Prompt {
+                text,
+                more: Vec::new(),
+                input_tokens: ids.len() + self.special_tokens,
+                output_tokens,
+            })
         };
         orders.into_par_iter().map(write).collect()
     }

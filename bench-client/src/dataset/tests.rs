@@ -67,6 +67,57 @@ fn random_prompts_have_exactly_their_length() {
     assert_eq!(starts(&prompts, 18).len(), 1);
 }
 
+/// A WordPiece and a Unigram tokenizer, in which many pieces read differently once they are joined.
+fn encoders_tokenizers() -> [Tokenizer; 2] {
+    let pieces = || ('a'..='z').map(String::from).chain(["ab", "the", "ing", "xyz"].map(String::from));
+    let both_forms = |mark: &str| -> Vec<String> {
+        let forms = pieces().flat_map(|piece| [format!("{mark}{piece}"), piece]);
+        std::iter::once("?".to_owned()).chain(forms).collect()
+    };
+    let ids: serde_json::Map<_, _> =
+        both_forms("##").into_iter().zip(0..).map(|(token, id)| (token, json!(id))).collect();
+    let scores: Vec<_> = both_forms("▁").into_iter().map(|token| (token, -1.0)).collect();
+    let word_piece = json!({
+        "model": {
+            "type": "WordPiece", "vocab": ids, "unk_token": "?", "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+    });
+    let spaces = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": true});
+    let unigram = json!({
+        "model": {"type": "Unigram", "vocab": scores, "unk_id": 0},
+        "pre_tokenizer": spaces, "decoder": spaces,
+    });
+    [word_piece, unigram].map(|mut file| {
+        file["post_processor"] = json!({"type": "BertProcessing", "cls": ["?", 0], "sep": ["?", 0]});
+        Tokenizer::new(&Sources { tokenizer: file.to_string(), ..Sources::default() }).unwrap()
+    })
+}
+
+#[test]
+fn encoders_texts_and_pairs_have_exactly_their_length() {
+    for tokenizer in encoders_tokenizers() {
+        let source = Source { tokenizer: Arc::new(tokenizer), corpus: None };
+        let requests = |backend: &str| {
+            let flags = json!({"backend": backend, "input_len": 40, "random_batch_size": 4});
+            let params = serde_json::from_value::<Flags>(flags).unwrap().params().unwrap();
+            let requests = source.prompts(&params, Variant::default(), 20).unwrap();
+            assert_eq!(requests.iter().map(|request| request.input_tokens).collect::<Vec<_>>(), [160; 5]);
+            requests
+        };
+        let length = |text: &String| source.tokenizer.prompt_len(text).unwrap();
+        for Prompt { text, more, .. } in requests("openai-embeddings") {
+            assert_eq!((length(&text), more.iter().map(length).collect::<Vec<_>>()), (40, vec![40; 3]));
+        }
+        // A pair has three special tokens, and two texts alone have four.
+        for Prompt { text, more, .. } in requests("vllm-rerank") {
+            assert_eq!((length(&text), more.iter().map(length).collect::<Vec<_>>()), (19, vec![22; 4]));
+        }
+    }
+}
+
 #[test]
 fn a_range_ratio_spreads_both_lengths() {
     let prompts = first_run(json!({"input_len": 11, "output_len": 5, "random_range_ratio": 0.5}), None, 300);
@@ -101,7 +152,10 @@ fn sharegpt_keeps_conversations_of_usable_length_and_repeats_them() {
         talk(&[&long, "long prompt"])
     ]);
     let prompts = first_run(json!({"dataset_name": "sharegpt"}), Some(&file.to_string()), 3);
-    assert_eq!(prompts, vec![Prompt { text: "hello".into(), input_tokens: 6, output_tokens: 13 }; 3]);
+    assert_eq!(
+        prompts,
+        vec![Prompt { text: "hello".into(), more: Vec::new(), input_tokens: 6, output_tokens: 13 }; 3]
+    );
 }
 
 #[test]
@@ -156,7 +210,7 @@ fn custom_rows_are_templated_unless_the_server_does_it() {
     let first = |more: Value| {
         let mut flags = json!({"dataset_name": "custom", "disable_shuffle": ""});
         flags.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        let Prompt { text, input_tokens, output_tokens } = first_run(flags, Some(file), 1).remove(0);
+        let Prompt { text, input_tokens, output_tokens, .. } = first_run(flags, Some(file), 1).remove(0);
         format!("{text} {input_tokens} {output_tokens}")
     };
     assert_eq!(first(json!({})), "[one] 6 256");

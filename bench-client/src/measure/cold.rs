@@ -62,8 +62,9 @@ pub async fn profile(
     rounds: usize,
     progress: &ProgressBar,
 ) -> Result<Fields> {
-    if run.params.backend.protocol() == Protocol::Triton {
-        bail!(Skip("the profiles need a chat route, which Triton lacks".into()));
+    let protocol = run.params.backend.protocol();
+    if protocol == Protocol::Triton || !protocol.generates() {
+        bail!(Skip("the profiles need a chat route, which Triton and encoders lack".into()));
     }
     if !server.can_restart() {
         text::note("Only warm requests are measured: cold ones need a launch command or --lambda-function.");
@@ -108,8 +109,9 @@ pub async fn startup(
     let mut times = Vec::new();
     for round in 0..cold + warmups + warm {
         let start = server.restart(run, if round < cold { Cache::Empty } else { Cache::Kept }).await?;
-        let (_, reply) = server.client.stream(&requests, requests.body(&first_token_prompt())).await;
-        let first_token = reply.context("the first request")?.token_times[0];
+        let (_, reply) = server.client.exchange(&requests, requests.body(&first_token_prompt())).await;
+        let reply = reply.context("the first request")?;
+        let first_token = reply.token_times.first().copied().unwrap_or(reply.end);
         times.push((start.unwrap_or_default() + first_token).as_secs_f64());
         progress.inc(1);
     }
@@ -126,9 +128,9 @@ pub async fn startup(
     Ok(fields)
 }
 
-/// The least work that shows a model to be loaded.
+/// The least work that shows a model to be loaded. A reranker needs a document.
 pub fn first_token_prompt() -> Prompt {
-    Prompt { text: "Hello".into(), input_tokens: 2, output_tokens: 1 }
+    Prompt { text: "Hello".into(), more: vec!["Hello".into()], input_tokens: 2, output_tokens: 1 }
 }
 
 async fn connect(run: &Run, server: &mut Server<'_>) -> Result<Requests> {

@@ -43,7 +43,7 @@ impl Batch<'_> {
             let shared = shared.clone();
             tasks.spawn(async move {
                 let (client, requests, progress) = &*shared;
-                let (sent, reply) = client.stream(requests, body).await;
+                let (sent, reply) = client.exchange(requests, body).await;
                 let record = Record { due, sent: sent - start, finished: start.elapsed(), reply };
                 drop(slot);
                 progress.inc(1);

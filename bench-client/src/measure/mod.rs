@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
         let params = &self.run.params;
         let prompts = self.prompts(self.run.variant, params.data.num_prompts).await?;
         if params.load.num_warmups > 0 {
-            let warmup = self.prompts(self.run.variant.warmup(), 1).await?.remove(0);
+            let warmup = self.prompts(self.run.variant.warmup(), params.batch_size()).await?.remove(0);
             self.warm_up(&vec![warmup; params.load.num_warmups], params.load.max_concurrency).await;
         }
         let due = arrivals::schedule(&params.load, prompts.len(), params.data.seed);
@@ -89,6 +89,10 @@ impl<'a> Session<'a> {
         let outcomes = self.measure(batch).await?;
         let mut fields = fields! {"model_id": self.model};
         fields.extend(metrics::serving(&outcomes, &params.output));
+        if params.batch_size() > 1 {
+            // As in vLLM, this counts texts, and `completed` counts requests.
+            fields["num_prompts"] = params.data.num_prompts.into();
+        }
         if requests.ignore_eos {
             fields.insert("stopped_early".into(), metrics::stopped_early(&outcomes, &prompts).into());
         }

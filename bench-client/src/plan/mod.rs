@@ -114,6 +114,9 @@ impl Plan {
 
 fn new_run(test: &str, kind: Kind, flags: Flags, engine: &Engine) -> Result<Run> {
     let params = flags.params()?;
+    if !matches!(kind, Kind::Startup { .. } | Kind::ColdStart { .. }) {
+        support::check_data_set(&params)?;
+    }
     let unnamed = if kind == Kind::Nightly { engine.section() } else { params.backend.name() };
     let label = engine.name.clone().or(params.output.label.clone()).unwrap_or(unnamed);
     let prefixed = kind == Kind::Nightly || engine.name.is_some();

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::Selection;
 use crate::engine::Engine;
-use crate::workload::{Flags, Kind, Test};
+use crate::workload::{DatasetName, Flags, Kind, Test};
 
 /// The test's flags with the user's on top, less those that only made sense with what was replaced.
 pub fn apply(test: &Test, overrides: &Flags, folder: &Path) -> Result<Flags> {
@@ -23,7 +23,8 @@ pub fn apply(test: &Test, overrides: &Flags, folder: &Path) -> Result<Flags> {
     }
     if let Some((new, old)) = replaced("dataset_name").zip(flags.text("dataset_name")) {
         flags.take("dataset_path");
-        let lengths: &[&str] = match new.as_str() {
+        let (new, old) = (DatasetName::flag_prefix(&new), DatasetName::flag_prefix(&old));
+        let lengths: &[&str] = match new {
             "random" | "sonnet" => &["input_len", "output_len"],
             _ => &["output_len"],
         };
@@ -33,7 +34,8 @@ pub fn apply(test: &Test, overrides: &Flags, folder: &Path) -> Result<Flags> {
         }
     }
     // The general length beats a data set's own, but the test's must not beat the user's.
-    let data_set = flags.clone().merged(overrides).params()?.data.dataset_name.name();
+    let data_set =
+        DatasetName::flag_prefix(flags.clone().merged(overrides).params()?.data.dataset_name.name());
     for length in ["input_len", "output_len"] {
         if overrides.get(&format!("{data_set}_{length}")).is_some() {
             flags.take(length);

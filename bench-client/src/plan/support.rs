@@ -1,13 +1,15 @@
 //! What vLLM's workloads ask for that has no meaning here.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
 
 use crate::Skip;
-use crate::workload::{Flags, Test};
+use crate::protocol::{Backend, Protocol};
+use crate::workload::{DatasetName, Flags, Params, Test};
 
 /// Keys that say where the server is or where results go, which is the user's choice and not the
 /// file's; and keys that have no bearing on the measurement.
-const IGNORED_KEYS: [&str; 18] = [
+const IGNORED_KEYS: [&str; 17] = [
     "host",
     "port",
     "base_url",
@@ -24,7 +26,6 @@ const IGNORED_KEYS: [&str; 18] = [
     "insecure",
     "plot_timeline",
     "plot_dataset_stats",
-    "random_batch_size",
     "skip_tokenizer_init",
 ];
 /// Settings of the data sets that we lack. They are moot once `--dataset-name` names another.
@@ -32,8 +33,9 @@ const IGNORED_KEY_PREFIXES: [&str; 7] =
     ["hf_", "random_mm_", "spec_bench_", "speed_bench_", "blazedit_", "asr_", "timed_trace_"];
 const UNSUPPORTED_KEYS: [&str; 5] =
     ["lora_modules", "use_beam_search", "profile", "probe_request_rate", "enable_multimodal_chat"];
-const UNSUPPORTED_DATASETS: [&str; 8] =
-    ["hf", "burstgpt", "random-mm", "random-rerank", "spec_bench", "speed_bench", "custom_", "timed_trace"];
+const UNSUPPORTED_DATASETS: [&str; 7] =
+    ["hf", "burstgpt", "random-mm", "spec_bench", "speed_bench", "custom_", "timed_trace"];
+/// A backend that we lack and that has one of these in its name is vLLM's, and no misspelling.
 const OTHER_TASKS: [&str; 4] = ["embed", "rerank", "pooling", "audio"];
 
 pub fn is_ignored(key: &str) -> bool {
@@ -44,8 +46,8 @@ pub fn is_ignored(key: &str) -> bool {
 pub fn check_runnable(test: &Test, overrides: &Flags) -> Result<()> {
     let kept = |key| test.client.text(key).filter(|_| overrides.get(key).is_none());
     let backend = test.client.text("backend").unwrap_or_default();
-    if OTHER_TASKS.iter().any(|task| backend.contains(task)) {
-        bail!(Skip(format!("its backend {backend} does not generate text from text")));
+    if OTHER_TASKS.iter().any(|task| backend.contains(task)) && Backend::from_str(&backend, false).is_err() {
+        bail!(Skip(format!("its backend {backend} is not supported")));
     }
     if let Some(name) = kept("dataset_name")
         && UNSUPPORTED_DATASETS.iter().any(|start| name.starts_with(start))
@@ -62,4 +64,21 @@ pub fn check_runnable(test: &Test, overrides: &Flags) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// A mismatch only skips the test, since one override may meet tests of several backends.
+pub fn check_data_set(params: &Params) -> Result<()> {
+    let (protocol, data) = (params.backend.protocol(), &params.data);
+    let has_query = data.dataset_name == DatasetName::RandomRerank;
+    if protocol == Protocol::Rerank && !has_query {
+        bail!(Skip("the vllm-rerank backend needs the random-rerank data set".into()));
+    }
+    if has_query && protocol.generates() {
+        bail!(Skip("the random-rerank data set needs the vllm-rerank backend".into()));
+    }
+    ensure!(
+        !(has_query && data.no_reranker) || data.random_batch_size.min(data.num_prompts) > 1,
+        "`no_reranker` needs `random_batch_size` and `num_prompts` of 2 or more, since they count the query"
+    );
+    Ok(())
 }

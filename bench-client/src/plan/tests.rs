@@ -127,8 +127,14 @@ fn tests_that_cannot_run_are_skipped_with_a_reason() {
     let notes = |client, overrides| plan(&serving(client), overrides).unwrap().notes.concat();
     let hf = json!({"dataset_name": "hf", "hf_split": "train"});
     assert_eq!(
-        notes(json!({"backend": "openai-embeddings"}), json!({})),
-        "skipped serving_a: its backend openai-embeddings does not generate text from text"
+        notes(json!({"backend": "openai-embeddings-clip"}), json!({})),
+        "skipped serving_a: its backend openai-embeddings-clip is not supported"
+    );
+    let rerank = json!({"backend": "vllm-rerank", "dataset_name": "random-rerank", "random_batch_size": 5});
+    assert_eq!(notes(rerank.clone(), json!({})), "");
+    assert_eq!(
+        notes(rerank, json!({"dataset_name": "random"})),
+        "skipped serving_a: the vllm-rerank backend needs the random-rerank data set"
     );
     assert_eq!(
         notes(json!({"model": "n"}), json!({})),

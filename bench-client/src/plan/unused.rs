@@ -69,6 +69,9 @@ fn why_unused(key: &str, run: &Run) -> Option<String> {
         (Kind::Latency { .. }, _) if NOT_OF_LATENCY_TESTS.contains(&key) => {
             "a latency test times whole batches"
         }
+        _ if !protocol.generates() && is_about_output(key) => "an encoder generates nothing",
+        (_, "served_model_name") if !protocol.generates() => return None,
+        (_, "random_batch_size") if protocol.generates() => "only an encoder's request has several texts",
         _ if !is_openai && (SAMPLING.contains(&key) || key == "served_model_name") => {
             "only OpenAI's protocols send it"
         }
@@ -83,11 +86,17 @@ fn why_unused(key: &str, run: &Run) -> Option<String> {
     Some(reason.to_owned())
 }
 
+fn is_about_output(key: &str) -> bool {
+    SAMPLING.contains(&key) || key == "ignore_eos" || key.ends_with("output_len")
+}
+
 fn of_other_data_set(key: &str, data: &Data) -> Option<String> {
-    use DatasetName::{Custom, Random, Sharegpt, Sonnet};
-    let readers = match key {
+    use DatasetName::{Custom, Random, RandomRerank, Sharegpt, Sonnet};
+    let readers: &[DatasetName] = match key {
         "dataset_path" => &[Sharegpt, Sonnet, Custom],
-        "input_len" => &[Random, Sonnet][..],
+        "input_len" => &[Random, RandomRerank, Sonnet],
+        "random_input_len" | "random_range_ratio" | "random_batch_size" => &[Random, RandomRerank],
+        "no_reranker" => &[RandomRerank],
         "skip_chat_template" => &[Sonnet, Custom],
         "disable_shuffle" | "no_oversample" => &[Sharegpt, Custom],
         _ => std::slice::from_ref(

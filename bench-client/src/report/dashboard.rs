@@ -12,7 +12,7 @@ use crate::workload::Kind;
 const BENCHMARK: &str = "vLLM benchmark";
 
 pub fn records(run: &Run, result: &RunResult) -> Vec<Value> {
-    let metrics = metrics(run.kind);
+    let metrics = metrics(run);
     let mut args = json!(run.params);
     args["model"] = result.get("model_id").clone();
     args["tensor_parallel_size"] = result.get("tensor_parallel_size").clone();
@@ -52,15 +52,17 @@ pub fn records(run: &Run, result: &RunResult) -> Vec<Value> {
 }
 
 /// Each metric's name on the dashboard, and its key in the result.
-fn metrics(kind: Kind) -> Vec<(String, String)> {
+fn metrics(run: &Run) -> Vec<(String, String)> {
     let same = |key: String| (key.clone(), key);
     let phases = ["cold", "warm"];
-    match kind {
+    match run.kind {
         Kind::Nightly | Kind::Serving => {
             let statistics = |metric| {
                 ["mean", "median", "std", "p99"].map(|statistic| same(format!("{statistic}_{metric}_ms")))
             };
-            ["ttft", "tpot", "itl"].into_iter().flat_map(statistics).collect()
+            let generates = run.params.backend.protocol().generates();
+            let latencies = if generates { vec!["ttft", "tpot", "itl"] } else { vec!["e2el"] };
+            latencies.into_iter().flat_map(statistics).collect()
         }
         Kind::Throughput => ["requests_per_second", "tokens_per_second"].map(|key| same(key.into())).into(),
         Kind::Latency { .. } => vec![("latency".into(), "latencies".into())],

@@ -88,12 +88,16 @@ fn test_section(runs: &[&RunResult], palette: &mut Vec<String>) -> Result<Value>
     };
     lines.iter_mut().for_each(|line| line.values.sort_by_key(load));
 
+    let (rate, rate_title) = match runs[0].number("output_throughput") {
+        Some(_) => ("output_throughput", "Output tokens a second"),
+        None => ("input_throughput", "Input tokens a second"),
+    };
     let mut figures = Vec::new();
     for (metric, name) in LATENCIES {
         let spreads: Vec<_> = lines.iter().flat_map(|line| spreads(line, metric)).collect();
         if !spreads.is_empty() {
-            let curves: Vec<_> = lines.iter().map(|line| curve(line, metric)).collect();
-            figures.push(plots::curves(&curves, "Output tokens a second", &format!("Median {name} (ms)"))?);
+            let curves: Vec<_> = lines.iter().map(|line| curve(line, rate, metric)).collect();
+            figures.push(plots::curves(&curves, rate_title, &format!("Median {name} (ms)"))?);
             figures.push(plots::boxes(&spreads, &format!("Distribution of {name} (ms)"))?);
         }
     }
@@ -103,9 +107,8 @@ fn test_section(runs: &[&RunResult], palette: &mut Vec<String>) -> Result<Value>
     }))
 }
 
-fn curve(line: &Series<Vec<&RunResult>>, metric: &str) -> Series<Vec<(f64, f64)>> {
-    let point =
-        |run: &&RunResult| run.number("output_throughput").zip(run.number(&format!("median_{metric}_ms")));
+fn curve(line: &Series<Vec<&RunResult>>, rate: &str, metric: &str) -> Series<Vec<(f64, f64)>> {
+    let point = |run: &&RunResult| run.number(rate).zip(run.number(&format!("median_{metric}_ms")));
     let values = line.values.iter().filter_map(point).collect();
     Series { label: line.label.clone(), colour: line.colour, values }
 }

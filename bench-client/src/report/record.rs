@@ -16,10 +16,12 @@ use crate::workload::Kind;
 use crate::{host, text};
 
 /// The flags that change a run's prompts, beside the data set's name and lengths.
-const PROMPT_FLAGS: [&str; 6] = [
+const PROMPT_FLAGS: [&str; 8] = [
     "dataset_path",
     "random_prefix_len",
     "random_range_ratio",
+    "random_batch_size",
+    "no_reranker",
     "sonnet_prefix_len",
     "prefix_repetition_prefix_len",
     "prefix_repetition_num_prefixes",
@@ -84,6 +86,7 @@ fn description(run: &Run, server: &Server, model: &Value) -> Fields {
     };
     if !matches!(run.kind, Kind::Startup { .. } | Kind::ColdStart { .. }) {
         let (load, (input_len, output_len)) = (&params.load, params.data.lengths());
+        let output_len = output_len.filter(|_| params.backend.protocol().generates());
         let typed = |key: &&str| Some((key.to_string(), run.flags.text(key)?.into()));
         let prompt_flags: Fields = PROMPT_FLAGS.iter().filter_map(typed).collect();
         fields.extend(fields! {

@@ -20,14 +20,17 @@ pub fn print_run(result: &RunResult) {
         show("completed"),
         show("failed")
     ));
-    if result.number("output_throughput").is_some() {
+    if result.number("request_throughput").is_some() {
         let goodput = result.number("request_goodput").map(|goodput| format!(" (goodput {goodput:.2})"));
+        let output = result
+            .number("output_throughput")
+            .map(|_| format!(", {} output tokens/s", show("output_throughput")));
         let throughput = format!(
-            "  {} s, {} requests/s{}, {} output tokens/s, {} tokens/s in all",
+            "  {} s, {} requests/s{}{}, {} tokens/s in all",
             show("duration"),
             show("request_throughput"),
             goodput.unwrap_or_default(),
-            show("output_throughput"),
+            output.unwrap_or_default(),
             show("total_token_throughput"),
         );
         let row = |(name, metric): (&str, &str)| {

@@ -87,14 +87,15 @@ pub struct Sampling {
 
 #[derive(Args, Clone, Debug, Serialize)]
 pub struct Data {
-    /// Where prompts come from; a --dataset-path alone means sharegpt
+    /// Where prompts come from; a --dataset-path alone means sharegpt, and vllm-rerank random-rerank
     #[arg(long, value_name = "NAME", default_value = "random")]
     #[arg(default_value_if("dataset_path", ArgPredicate::IsPresent, "sharegpt"))]
+    #[arg(default_value_if("backend", "vllm-rerank", "random-rerank"))]
     pub dataset_name: DatasetName,
     /// The file of a sharegpt, sonnet or custom data set
     #[arg(long, alias = "dataset", value_name = "FILE")]
     pub dataset_path: Option<PathBuf>,
-    /// Requests in a run
+    /// Prompts in a run, each a request unless --random-batch-size joins them
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = count(1))]
     pub num_prompts: usize,
     /// Seeds prompts and arrival times
@@ -118,6 +119,12 @@ pub struct Data {
     /// Lengths vary by this share either way; 1, the default of old files, means not at all
     #[arg(long, value_name = "RATIO", default_value_t = 0.0, value_parser = within(0.0, 1.0))]
     pub random_range_ratio: f64,
+    /// Texts in an embedding request, or documents in a rerank request
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1))]
+    pub random_batch_size: usize,
+    /// The rerank route has an embedding model, which reads the query and the documents apart
+    #[arg(long)]
+    pub no_reranker: bool,
     /// Output tokens [default: the length of the recorded answer]
     #[arg(long, value_name = "TOKENS", value_parser = count(1))]
     pub sharegpt_output_len: Option<usize>,
@@ -230,6 +237,12 @@ impl Params {
         ensure!(self.data.custom_output_len != 0, "`custom_output_len` must be positive, or -1");
         Ok(())
     }
+
+    /// How many prompts go in one request.
+    pub fn batch_size(&self) -> usize {
+        let is_random = matches!(self.data.dataset_name, DatasetName::Random | DatasetName::RandomRerank);
+        if is_random && !self.backend.protocol().generates() { self.data.random_batch_size } else { 1 }
+    }
 }
 
 impl Data {
@@ -238,6 +251,7 @@ impl Data {
         let input = |own| Some(self.input_len.unwrap_or(own));
         let (input, output) = match self.dataset_name {
             DatasetName::Random => (input(self.random_input_len), Some(self.random_output_len)),
+            DatasetName::RandomRerank => (input(self.random_input_len), None),
             DatasetName::Sonnet => (input(self.sonnet_input_len), Some(self.sonnet_output_len)),
             DatasetName::Sharegpt => (None, self.sharegpt_output_len),
             DatasetName::Custom => (None, self.custom_output_len.try_into().ok()),

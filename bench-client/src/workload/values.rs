@@ -18,6 +18,9 @@ pub const MAX_COUNT: u64 = 1_000_000;
 #[value(rename_all = "snake_case")]
 pub enum DatasetName {
     Random,
+    #[serde(rename = "random-rerank")]
+    #[value(name = "random-rerank")]
+    RandomRerank,
     Sharegpt,
     Sonnet,
     PrefixRepetition,
@@ -25,15 +28,20 @@ pub enum DatasetName {
 }
 
 impl DatasetName {
-    /// Also the prefix of its own flags.
     pub fn name(self) -> &'static str {
         match self {
             Self::Random => "random",
+            Self::RandomRerank => "random-rerank",
             Self::Sharegpt => "sharegpt",
             Self::Sonnet => "sonnet",
             Self::PrefixRepetition => "prefix_repetition",
             Self::Custom => "custom",
         }
+    }
+
+    /// What the flags of the data set of this name start with.
+    pub fn flag_prefix(name: &str) -> &str {
+        name.trim_end_matches("-rerank")
     }
 }
 

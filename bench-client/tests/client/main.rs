@@ -2,6 +2,7 @@
 
 mod backends;
 mod compare;
+mod encoders;
 mod engines;
 mod files;
 mod flags;

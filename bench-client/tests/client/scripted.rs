@@ -53,6 +53,8 @@ pub fn router(script: Arc<Script>) -> Router {
         .route("/v1/chat/completions", post(generate))
         .route("/generate_stream", post(generate))
         .route("/v2/models/ensemble/generate_stream", post(generate))
+        .route("/v1/embeddings", post(generate))
+        .route("/v1/rerank", post(generate))
         .with_state(script)
 }
 
@@ -79,6 +81,10 @@ async fn generate(
             let mut reply = chat_reply(&body, true);
             reply["choices"][0]["finish_reason"] = json!(if has("fault_abort") { "abort" } else { "length" });
             return Json(reply).into_response();
+        }
+        "/v1/embeddings" | "/v1/rerank" => {
+            sleep_until(start + script.first_token).await;
+            return encoded(&body).into_response();
         }
         "/generate_stream" => tgi(&body),
         path if path.starts_with("/v2") => triton(&body),
@@ -127,6 +133,25 @@ pub fn chat_reply(body: &Value, engine_reused: bool) -> Value {
             "engine_reused": engine_reused,
         },
     })
+}
+
+fn encoded(body: &Value) -> String {
+    let has = |fault: &str| body.to_string().contains(fault);
+    let (list, texts, item) = match body.get("query") {
+        Some(_) => ("results", &body["documents"], json!({"relevance_score": 0.5})),
+        None => ("data", &body["input"], json!({"embedding": [0.6, 0.8]})),
+    };
+    let count = if has("fault_done") { 0 } else { texts.as_array().map_or(1, Vec::len) };
+    let mut reply = json!({"usage": {"prompt_tokens": PROMPT_TOKENS}});
+    reply[list] = vec![item; count].into();
+    if has("fault_error") {
+        reply = json!({"error": "out of memory"});
+    }
+    let mut reply = reply.to_string();
+    if has("fault_cut") {
+        reply.pop();
+    }
+    reply
 }
 
 fn openai(body: &Value) -> Option<Events> {

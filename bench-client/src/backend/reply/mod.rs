@@ -8,14 +8,14 @@ use super::sse::{EventParser, RawEvent};
 use crate::protocol::Protocol;
 
 /// A server that never stops writing must not fill our memory.
-const MAX_REPLY_BYTES: usize = 64 << 20;
+pub const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// A reply that ended well. Times count from when the request was sent.
 #[derive(Debug, Default)]
 pub struct Reply {
-    /// When each event with a token came. Never empty.
+    /// When each event with a token came. Empty only for an encoder.
     pub token_times: Vec<Duration>,
-    /// When the last token came, or the event that said why generation stopped.
+    /// When the last token came, or the event that said why generation stopped, or an encoder's last byte.
     pub end: Duration,
     pub text: String,
     pub usage: Usage,

@@ -26,7 +26,7 @@ pub struct Outcome {
 }
 
 pub struct Answer {
-    /// From sending; never empty.
+    /// From sending. An encoder's answer has none.
     token_times: Vec<f64>,
     e2el: f64,
     output_tokens: usize,
@@ -69,8 +69,8 @@ impl Outcome {
 }
 
 impl Answer {
-    fn ttft(&self) -> f64 {
-        self.token_times[0]
+    fn ttft(&self) -> Option<f64> {
+        self.token_times.first().copied()
     }
 
     fn itls(&self) -> impl Iterator<Item = f64> {
@@ -78,12 +78,13 @@ impl Answer {
     }
 
     fn tpot(&self) -> Option<f64> {
-        (self.output_tokens > 1).then(|| (self.e2el - self.ttft()) / (self.output_tokens - 1) as f64)
+        let ttft = self.ttft()?;
+        (self.output_tokens > 1).then(|| (self.e2el - ttft) / (self.output_tokens - 1) as f64)
     }
 
     fn meets(&self, limit: &Limit) -> bool {
         match *limit {
-            Limit::Ttft(ms) => self.ttft() <= ms / 1000.0,
+            Limit::Ttft(ms) => self.ttft().unwrap_or(self.e2el) <= ms / 1000.0,
             Limit::Tpot(ms) => self.tpot().unwrap_or(0.0) <= ms / 1000.0,
             Limit::E2el(ms) => self.e2el <= ms / 1000.0,
         }
@@ -139,15 +140,16 @@ pub fn serving(outcomes: &[Outcome], output: &Output) -> Fields {
             .filter(|(_, answer)| output.goodput.iter().all(|limit| answer.meets(limit)))
             .count();
         let per_second = |count: usize| count as f64 / duration;
+        let generated = answered(outcomes).any(|(_, answer)| answer.ttft().is_some());
         fields.extend(fields! {
             "total_input_tokens": input_tokens,
-            "total_output_tokens": output_tokens,
+            "total_output_tokens": generated.then_some(output_tokens),
             "request_throughput": per_second(completed),
             "request_goodput": (!output.goodput.is_empty()).then(|| per_second(good)),
             "input_throughput": per_second(input_tokens),
-            "output_throughput": per_second(output_tokens),
+            "output_throughput": generated.then(|| per_second(output_tokens)),
             "total_token_throughput": per_second(input_tokens + output_tokens),
-            "max_output_tokens_per_s": peak_tokens_per_second(outcomes),
+            "max_output_tokens_per_s": generated.then(|| peak_tokens_per_second(outcomes)),
             "max_concurrent_requests": peak_concurrency(outcomes),
         });
         fields.extend(latency_statistics(outcomes, &output.metric_percentiles));
@@ -174,7 +176,7 @@ fn latency_statistics(outcomes: &[Outcome], percentiles: &[f64]) -> Fields {
         Sample::new(times.map(|time| time * 1000.0))
     };
     let samples = [
-        ("ttft", each(&|_, answer| vec![answer.ttft()])),
+        ("ttft", each(&|_, answer| Vec::from_iter(answer.ttft()))),
         ("tpot", each(&|_, answer| Vec::from_iter(answer.tpot()))),
         ("itl", each(&|_, answer| answer.itls().collect())),
         ("e2el", each(&|_, answer| vec![answer.e2el])),
@@ -183,7 +185,7 @@ fn latency_statistics(outcomes: &[Outcome], percentiles: &[f64]) -> Fields {
     ];
     let (mut fields, mut spreads) = (Fields::new(), Fields::new());
     for (metric, sample) in samples {
-        // An answer of one token has no TPOT and no ITL.
+        // An answer of one token has no TPOT and no ITL, and an encoder's has no TTFT either.
         let measured = !sample.is_empty();
         let mut add = |statistic: &str, value: f64| {
             fields.insert(format!("{statistic}_{metric}_ms"), measured.then_some(value).into())
