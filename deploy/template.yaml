@@ -37,7 +37,7 @@ Parameters:
     Default: 512
     MinValue: 512
     MaxValue: 10240
-    Description: The size of /tmp in MB, which must hold a model that comes from S3
+    Description: The size of /tmp in MB, which must hold the models that come from S3
   ModelBucket:
     Type: String
     Default: ""
@@ -50,6 +50,32 @@ Parameters:
     AllowedPattern: "[^/*?]([^*?]*[^/*?])?"
     ConstraintDescription: must have no wildcards, and no slash at either end
     Description: The prefix given to tealight push
+  EncoderBucket:
+    Type: String
+    Default: ""
+    AllowedPattern: "[a-z0-9.-]*"
+    Description: The bucket of the three prefixes below, in this region. It may be the same as ModelBucket
+  EmbeddingPrefix:
+    Type: String
+    Default: ""
+    MaxLength: 100
+    AllowedPattern: "([^/*?]([^*?]*[^/*?])?)?"
+    ConstraintDescription: must have no wildcards, and no slash at either end
+    Description: Where tealight push put the embedding model. Empty serves the one in the image, if any
+  RerankPrefix:
+    Type: String
+    Default: ""
+    MaxLength: 100
+    AllowedPattern: "([^/*?]([^*?]*[^/*?])?)?"
+    ConstraintDescription: must have no wildcards, and no slash at either end
+    Description: Where tealight push put the rerank model. Empty serves the one in the image, if any
+  ClassifyPrefix:
+    Type: String
+    Default: ""
+    MaxLength: 100
+    AllowedPattern: "([^/*?]([^*?]*[^/*?])?)?"
+    ConstraintDescription: must have no wildcards, and no slash at either end
+    Description: Where tealight push put the classify model. Empty serves the one in the image, if any
   SnapStart:
     Type: String
     Default: "false"
@@ -98,6 +124,18 @@ Parameters:
     Type: String
     Default: ""
     Description: For sam build. A file of system prompts or chat requests, relative to the repository's root
+  ImageEmbeddingModel:
+    Type: String
+    Default: ""
+    Description: For sam build. The embedding model packed into the image, as a source
+  ImageRerankModel:
+    Type: String
+    Default: ""
+    Description: For sam build. The rerank model packed into the image, as a source
+  ImageClassifyModel:
+    Type: String
+    Default: ""
+    Description: For sam build. The classify model packed into the image, as a source
 
 Rules:
   SnapStartStorage:
@@ -105,10 +143,22 @@ Rules:
     Assertions:
       - Assert: !Equals [!Ref EphemeralStorage, "512"]
         AssertDescription: SnapStart allows only 512 MB of ephemeral storage
+  PrefixesHaveABucket:
+    RuleCondition: !Equals [!Ref EncoderBucket, ""]
+    Assertions:
+      - Assert: !Equals [!Ref EmbeddingPrefix, ""]
+        AssertDescription: EmbeddingPrefix needs EncoderBucket
+      - Assert: !Equals [!Ref RerankPrefix, ""]
+        AssertDescription: RerankPrefix needs EncoderBucket
+      - Assert: !Equals [!Ref ClassifyPrefix, ""]
+        AssertDescription: ClassifyPrefix needs EncoderBucket
 
 Conditions:
   IsArm: !Equals [!Ref Architecture, arm64]
   HasBucket: !Not [!Equals [!Ref ModelBucket, ""]]
+  HasEmbeddingPrefix: !Not [!Equals [!Ref EmbeddingPrefix, ""]]
+  HasRerankPrefix: !Not [!Equals [!Ref RerankPrefix, ""]]
+  HasClassifyPrefix: !Not [!Equals [!Ref ClassifyPrefix, ""]]
   HasBatches: !Equals [!Ref Batches, "true"]
   HasSnapStart: !Equals [!Ref SnapStart, "true"]
   ReservesNone: !Equals [!Ref ReservedConcurrency, "-1"]
@@ -134,6 +184,9 @@ Resources:
         ADAPTER: !Ref ImageAdapter
         PRECISION: !Ref ImagePrecision
         WARM: !Ref ImageWarm
+        EMBEDDING_MODEL: !Ref ImageEmbeddingModel
+        RERANK_MODEL: !Ref ImageRerankModel
+        CLASSIFY_MODEL: !Ref ImageClassifyModel
     Properties:
       PackageType: Image
       Architectures: [!Ref Architecture]
@@ -154,15 +207,23 @@ Resources:
       # SAM does not publish a version when only a parameter changes. A changed description does.
       VersionDescription: !Sub >-
         key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
-        SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix}
+        SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix},
+        ${EncoderBucket}/${EmbeddingPrefix},${RerankPrefix},${ClassifyPrefix}
       Environment:
         Variables:
           # Nothing reads this. Lambda refuses to publish an unchanged function, so it changes with the description.
           STACK_SETTINGS: !Sub >-
             key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
-            SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix}
+            SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix},
+            ${EncoderBucket}/${EmbeddingPrefix},${RerankPrefix},${ClassifyPrefix}
           TEALIGHT_API_KEY: !Ref ApiKey
           TEALIGHT_MODEL: !If [HasBucket, !Sub "s3://${ModelBucket}/${ModelPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_EMBEDDING_MODEL:
+            !If [HasEmbeddingPrefix, !Sub "s3://${EncoderBucket}/${EmbeddingPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_RERANK_MODEL:
+            !If [HasRerankPrefix, !Sub "s3://${EncoderBucket}/${RerankPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_CLASSIFY_MODEL:
+            !If [HasClassifyPrefix, !Sub "s3://${EncoderBucket}/${ClassifyPrefix}", !Ref AWS::NoValue]
           TEALIGHT_REQUEST_TIMEOUT: !Ref Timeout
           TEALIGHT_BATCH_STORE: !If [HasBatches, !Sub "s3://${BatchBucket}", !Ref AWS::NoValue]
           TEALIGHT_BATCH_STATE_MACHINE: !If [HasBatches, !Ref BatchMachine, !Ref AWS::NoValue]
@@ -198,6 +259,24 @@ Resources:
                 - Effect: Allow
                   Action: s3:GetObject
                   Resource: !Sub arn:${AWS::Partition}:s3:::${ModelBucket}/${ModelPrefix}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasEmbeddingPrefix
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${EncoderBucket}/${EmbeddingPrefix}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasRerankPrefix
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${EncoderBucket}/${RerankPrefix}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasClassifyPrefix
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${EncoderBucket}/${ClassifyPrefix}/*
                 - !Ref AWS::NoValue
         - !If
           - HasBatches
@@ -308,6 +387,9 @@ Resources:
         ADAPTER: !Ref ImageAdapter
         PRECISION: !Ref ImagePrecision
         WARM: !Ref ImageWarm
+        EMBEDDING_MODEL: !Ref ImageEmbeddingModel
+        RERANK_MODEL: !Ref ImageRerankModel
+        CLASSIFY_MODEL: !Ref ImageClassifyModel
     Properties:
       PackageType: Image
       Architectures: [!Ref Architecture]
@@ -321,6 +403,12 @@ Resources:
       Environment:
         Variables:
           TEALIGHT_MODEL: !If [HasBucket, !Sub "s3://${ModelBucket}/${ModelPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_EMBEDDING_MODEL:
+            !If [HasEmbeddingPrefix, !Sub "s3://${EncoderBucket}/${EmbeddingPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_RERANK_MODEL:
+            !If [HasRerankPrefix, !Sub "s3://${EncoderBucket}/${RerankPrefix}", !Ref AWS::NoValue]
+          TEALIGHT_CLASSIFY_MODEL:
+            !If [HasClassifyPrefix, !Sub "s3://${EncoderBucket}/${ClassifyPrefix}", !Ref AWS::NoValue]
           TEALIGHT_REQUEST_TIMEOUT: "900"
           TEALIGHT_BATCH_STORE: !Sub s3://${BatchBucket}
           TEALIGHT_BATCH_WORKER: "true"
@@ -359,6 +447,24 @@ Resources:
                 - Effect: Allow
                   Action: s3:GetObject
                   Resource: !Sub arn:${AWS::Partition}:s3:::${ModelBucket}/${ModelPrefix}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasEmbeddingPrefix
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${EncoderBucket}/${EmbeddingPrefix}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasRerankPrefix
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${EncoderBucket}/${RerankPrefix}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasClassifyPrefix
+                - Effect: Allow
+                  Action: s3:GetObject
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${EncoderBucket}/${ClassifyPrefix}/*
                 - !Ref AWS::NoValue
               - Effect: Allow
                 Action: [s3:ListBucket, s3:GetObject, s3:PutObject, s3:AbortMultipartUpload]

@@ -16,6 +16,8 @@ CONFIG = IMAGE["config"]
 IS_ARM = os.environ["IMAGE_ARCHITECTURE"] == "arm64"
 SERVER = [*(["/mnt/qemu-aarch64-static", "-cpu", "neoverse-n1"] if IS_ARM else []), *CONFIG["Entrypoint"]]
 CHAT = "/v1/chat/completions"
+VARIABLES = dict(pair.split("=", 1) for pair in CONFIG["Env"])
+needs_language_model = pytest.mark.skipif(not any((ROOT / "opt/model").iterdir()), reason="MODEL is none")
 
 # Runs in a mount namespace of its own. The image's /mnt holds the programs that a platform would supply.
 ENTER = """
@@ -47,7 +49,9 @@ def container(folder, command, port, **variables):
 def test_the_image_is_small_and_of_its_architecture():
     sizes = {file.relative_to(ROOT): file.stat().st_size for file in ROOT.rglob("*") if file.is_file()}
     beside_the_weights = sum(
-        size for file, size in sizes.items() if file.name not in ("weights.pack", "warm.pack")
+        size
+        for file, size in sizes.items()
+        if file.name not in ("weights.pack", "warm.pack") and not file.is_relative_to("opt/encoders")
     )
     print(*(f"{size:>12} {file}" for file, size in sizes.items()), sep="\n")
     print(f"{beside_the_weights:>12} beside the weights")
@@ -59,6 +63,7 @@ def test_the_image_is_small_and_of_its_architecture():
     assert (ROOT / "tmp").stat().st_mode & 0o7777 == 0o1777
 
 
+@needs_language_model
 def test_it_answers_as_a_user_who_is_not_root(tmp_path):
     port = free_port()
     with container(tmp_path, SERVER, port, TEALIGHT_PORT=port) as pid:
@@ -68,6 +73,24 @@ def test_it_answers_as_a_user_who_is_not_root(tmp_path):
     assert "Paris" in json.loads(body)["choices"][0]["message"]["content"]
 
 
+@pytest.mark.parametrize(
+    ("encoder", "path", "body"),
+    [
+        ("embedding", "/v1/embeddings", {"input": "a candle"}),
+        ("rerank", "/v1/rerank", {"query": "light", "documents": ["a candle"]}),
+        ("classify", "/classify", {"input": "a candle"}),
+    ],
+)
+def test_it_serves_the_encoders_that_it_holds_and_no_others(tmp_path, encoder, path, body):
+    is_packed = (ROOT / "opt/encoders" / encoder).exists()
+    assert VARIABLES[f"TEALIGHT_{encoder.upper()}_MODEL"] == (f"/opt/encoders/{encoder}" if is_packed else "")
+    if is_packed:
+        port = free_port()
+        with container(tmp_path, SERVER, port, TEALIGHT_PORT=port):
+            status, reply = post(f"http://127.0.0.1:{port}{path}", body)
+        assert status == 200, reply
+
+
 def test_it_can_resolve_names_and_check_certificates(tmp_path):
     command, variables = inside(
         tmp_path, [*SERVER, "manifest", MODEL], HF_ENDPOINT=os.environ.get("HF_ENDPOINT", "")
@@ -75,6 +98,7 @@ def test_it_can_resolve_names_and_check_certificates(tmp_path):
     assert json.loads(subprocess.check_output(command, env=variables, timeout=300))["model"] == MODEL
 
 
+@needs_language_model
 @pytest.mark.skipif(IS_ARM, reason="the stand-in adapter is built for x64 only")
 def test_lambda_starts_the_adapter_as_an_extension(tmp_path):
     port, function = free_port(), Function(free_port(), tmp_path / "container.log")

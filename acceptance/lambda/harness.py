@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -22,6 +23,8 @@ KEY = "an-acceptance-test-key"
 PATIENCE_SECONDS = 300
 # What ends the status and headers that open a streamed Lambda response.
 PRELUDE_END = b"\0" * 8
+# A Dockerfile's ${ARGUMENT:+text}.
+IF_SET = re.compile(r"\$\{(\w+):\+(.*?)\}")
 
 Json = dict[str, Any]
 Variables = Mapping[str, str]
@@ -199,8 +202,9 @@ class Reply:
         return [json.loads(event) for event in events]
 
 
-def image_variables(dockerfile: str) -> dict[str, str]:
-    """What a Dockerfile's ENV lines set."""
-    lines = (ROOT / dockerfile).read_text().replace("\\\n", " ").splitlines()
+def image_variables(dockerfile: str, **arguments: str) -> dict[str, str]:
+    """What a Dockerfile's ENV lines set, given these build arguments."""
+    text = (ROOT / dockerfile).read_text().replace("\\\n", " ")
+    lines = IF_SET.sub(lambda found: found[2] if arguments.get(found[1]) else "", text).splitlines()
     pairs = [pair for line in lines if line.startswith("ENV ") for pair in line.split()[1:]]
     return dict(pair.split("=", 1) for pair in pairs)

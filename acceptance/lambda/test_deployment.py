@@ -10,6 +10,7 @@ from harness import ROOT, image_variables, tealight
 from stack import TEMPLATE, Stack, load
 
 DOCKERFILES = ["Dockerfile.x64", "Dockerfile.arm64"]
+ENCODERS = ["embedding", "rerank", "classify"]
 
 
 @pytest.fixture
@@ -119,11 +120,36 @@ def test_a_changed_setting_publishes_a_version_for_snapstart(template):
 
 
 def test_the_longest_version_description_fits(template):
+    """The manual allows 165 characters of buckets and prefixes, which a language model alone cannot pass."""
     prefix = "p" * template["Parameters"]["ModelPrefix"]["MaxLength"]
-    stack = Stack(
-        KeyNumber=9999, MemorySize=10240, EphemeralStorage=10240, ModelBucket="b" * 63, ModelPrefix=prefix
-    )
+    places = {"ModelBucket": "b" * 63, "ModelPrefix": prefix, "EncoderBucket": "b", "RerankPrefix": "p"}
+    stack = Stack(KeyNumber=9999, MemorySize=10240, EphemeralStorage=10240, **places)
+    assert len("".join(places.values())) == 165
     assert len(stack.properties("Function")["VersionDescription"]) <= 256
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_an_encoders_variable_is_blank_unless_it_is_packed_into_the_image(template, encoder):
+    argument = f"{encoder.upper()}_MODEL"
+    arguments = template["Resources"]["Function"]["Metadata"]["DockerBuildArgs"]
+    assert arguments[argument] == {"Ref": f"Image{encoder.title()}Model"}
+    builder, _, image = (ROOT / "Dockerfile.x64").read_text().rpartition("\nFROM ")
+    assert f"\nARG {argument}=\n" in builder and f"\nARG {argument}=\n" in image
+    assert f'pack_encoder "${{{argument}:-}}" {encoder}\n' in (ROOT / "deploy/image/pack.sh").read_text()
+    without, built = image_variables("Dockerfile.x64"), image_variables("Dockerfile.x64", **{argument: "a/b"})
+    assert without[f"TEALIGHT_{argument}"] == ""
+    assert built == without | {f"TEALIGHT_{argument}": f"/opt/encoders/{encoder}"}
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize(("function", "role"), [("Function", "Role"), ("BatchWorker", "BatchWorkerRole")])
+def test_an_encoder_in_s3_adds_its_variable_and_read_access_to_its_prefix(function, role, encoder):
+    without = Stack(Batches="true", EncoderBucket="models")
+    stack = Stack(Batches="true", EncoderBucket="models", **{f"{encoder.title()}Prefix": "a/b"})
+    sources = {name: value for name, value in stack.variables(function).items() if name.endswith("_MODEL")}
+    assert sources == {f"TEALIGHT_{encoder.upper()}_MODEL": "s3://models/a/b"}
+    read = {"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::models/a/b/*"}
+    assert stack.s3_statements(role) == [read, *without.s3_statements(role)]
 
 
 def test_batches_add_nothing_until_they_are_asked_for(template):
