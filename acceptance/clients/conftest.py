@@ -1,10 +1,11 @@
 import os
 
 import pytest
-from launch import EMBEDDING_MODEL, KEY, launch
+from launch import EMBEDDING_MODEL, KEY, RERANK_MODEL, launch
 
 # Set before any client is imported: none may report, trace or download anything.
 os.environ.update(
+    CO_API_URL="http://127.0.0.1:1",
     DO_NOT_TRACK="1",
     HF_DATASETS_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
@@ -27,6 +28,14 @@ def server():
             OPENAI_BASE_URL=server.base_url, OPENAI_API_BASE=server.base_url, OPENAI_API_KEY=KEY
         )
         server.post("/tokenize", {"prompt": "This waits for the download."})
+        yield server
+
+
+@pytest.fixture(scope="session")
+def server_with_reranker():
+    """Apart from `server`, so that the default suite downloads no reranker."""
+    with launch("--model", "none", "--rerank-model", RERANK_MODEL) as server:
+        server.post("/v1/rerank", {"query": "This waits", "documents": ["for the download."]})
         yield server
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
-from launch import EMBEDDING_MODEL, KEY, MODEL
+from launch import EMBEDDING_MODEL, KEY, MODEL, RERANK_MODEL
 from pydantic import BaseModel
 
 HERE = Path(__file__).parent
@@ -160,7 +160,8 @@ def test_node_clients(server):
 
 
 @pytest.mark.parametrize(("language", "code"), SNIPPETS, ids=range(len(SNIPPETS)))
-def test_the_manual_s_snippets(server, language, code):
+def test_the_manual_s_snippets(request, language, code):
+    server = request.getfixturevalue("server_with_reranker" if RERANK_MODEL in code else "server")
     code = code.replace("http://127.0.0.1:8080", server.root).replace('"unused"', f'"{KEY}"')
     command = {"python": [sys.executable, "-"], "js": ["node", "--input-type=module"]}[language]
     assert subprocess.check_output(command, input=code, text=True, cwd=HERE, timeout=900).strip()

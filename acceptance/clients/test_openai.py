@@ -119,6 +119,9 @@ def test_embeddings(client):
     decoded = openai.OpenAI(base_url=client.base_url, api_key=client.api_key).embeddings.create(**request)
     for one, other in zip(floats.data, decoded.data, strict=True):
         assert len(one.embedding) == 384 and one.embedding == pytest.approx(other.embedding, abs=1e-7)
+    start = floats.data[0].embedding[:64]
+    cut = client.embeddings.create(**request, encoding_format="float", dimensions=64).data[0].embedding
+    assert cut == pytest.approx([value / math.hypot(*start) for value in start], abs=1e-6)
 
 
 def test_errors_have_their_classes(client):
