@@ -17,16 +17,17 @@ mod system;
 
 pub use attention::Attention;
 pub use attention::kv::{KvCache, KvShape, PAGE_TOKENS, Span};
+pub use attention::within::{Excerpt, InputAttention};
 pub use isa::InstructionSet;
 use isa::lanes;
+pub use matmul::epilogue::{Activation, Epilogue, Nonlinearity, Output};
 pub use matmul::matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS};
 pub use matmul::pack::{ColumnEnergy, MatrixPacker, interleave_gated};
 pub use matmul::screen::Refiner;
-pub use matmul::{Activation, Output};
 pub use rows::Norm;
 pub use system::mapped::MappedFile;
 pub use system::pool::Pool;
-pub use system::process::{return_free_memory, return_large_blocks_at_once, set_variable};
+pub use system::process::{return_free_memory, return_large_blocks_at_once};
 
 /// An instruction set, the threads that run it, and the scratch memory that kernels reuse.
 pub struct Cpu {

@@ -2,6 +2,7 @@
 
 pub(crate) mod kv;
 mod segment;
+pub(crate) mod within;
 
 use std::{array::from_fn, ops::Range};
 

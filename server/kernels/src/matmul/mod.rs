@@ -3,6 +3,7 @@
 
 pub(crate) mod block;
 mod braid;
+pub(crate) mod epilogue;
 pub(crate) mod matrix;
 pub(crate) mod pack;
 pub(crate) mod quantize;
@@ -17,6 +18,7 @@ use crate::{
     isa::{Isa, enabled, with_isa},
     matmul::block::{Codes, Q4, Q8, Split},
     matmul::braid::Braid,
+    matmul::epilogue::Epilogue,
     matmul::matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS},
     matmul::quantize::{Group, groups_in, quantize_tile},
     matmul::screen::add_margins,
@@ -24,36 +26,6 @@ use crate::{
     system::disjoint::Disjoint,
     system::prefetch::{CACHE_LINE, Prefetcher, prefetch},
 };
-
-/// What happens to the products on their way out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Output {
-    Store,
-    /// Added to what is there: a residual connection.
-    Add,
-    /// `activation(gate) * up`, for a matrix ordered by [`crate::interleave_gated`].
-    Gated(Activation),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    Silu,
-    GeluTanh,
-}
-
-impl Activation {
-    /// Both are `x` times a sigmoid.
-    #[inline(always)]
-    fn apply<I: Isa>(self, isa: I, x: I::Lanes) -> I::Lanes {
-        const GELU: f32 = -2.0 * 0.797_884_6;
-        let slope = match self {
-            Self::Silu => isa.splat(-1.0),
-            Self::GeluTanh => isa.mul_add(isa.mul(x, x), isa.splat(GELU * 0.044_715), isa.splat(GELU)),
-        };
-        let odds = lanes::exp(isa, isa.min(isa.splat(80.0), isa.mul(x, slope)));
-        isa.div(x, isa.add(isa.splat(1.0), odds))
-    }
-}
 
 impl Cpu {
     /// Names the matrix that comes after the next [`Self::matmul`]. Threads that have to wait for
@@ -67,7 +39,12 @@ impl Cpu {
     }
 
     /// Multiplies each row of `input` by the matrix, into the same row of `output`.
-    pub fn matmul(&mut self, matrix: &Matrix, input: &[f32], mode: Output, output: &mut [f32]) {
+    pub fn matmul(&mut self, matrix: &Matrix, input: &[f32], mode: impl Into<Epilogue>, output: &mut [f32]) {
+        self.multiply(matrix, input, mode.into(), output);
+    }
+
+    /// It is not generic, so the kernels are compiled once, in this crate.
+    fn multiply(&mut self, matrix: &Matrix, input: &[f32], mode: Epilogue, output: &mut [f32]) {
         let Some(product) = Product::new(matrix, input, mode, output) else { return };
         let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
         with_isa!(self.set, |isa| match matrix.shape.format {
@@ -83,19 +60,19 @@ impl Cpu {
 pub(crate) struct Product<'a> {
     matrix: Matrix<'a>,
     rows: usize,
-    mode: Output,
+    mode: Epilogue,
     width: usize,
     output: Disjoint<'a, f32>,
 }
 
 impl<'a> Product<'a> {
     /// Checks the shapes. `None` if there are no rows.
-    pub fn new(matrix: &Matrix<'a>, input: &[f32], mode: Output, output: &'a mut [f32]) -> Option<Self> {
+    pub fn new(matrix: &Matrix<'a>, input: &[f32], mode: Epilogue, output: &'a mut [f32]) -> Option<Self> {
         let MatrixShape { inputs, outputs, .. } = matrix.shape;
         let rows = input.len() / inputs;
         let width = output.len().checked_div(rows).unwrap_or(0);
         assert!(input.len() == rows * inputs && output.len() == rows * width, "ragged rows");
-        let gated = matches!(mode, Output::Gated(_));
+        let gated = matches!(mode, Epilogue::Gated(_));
         assert!(rows == 0 || outputs == if gated { MatrixShape::gated_outputs(width) } else { width });
         (rows > 0).then(|| Self { matrix: *matrix, rows, mode, width, output: Disjoint::new(output) })
     }
@@ -200,7 +177,7 @@ impl<'a> Product<'a> {
 
     #[inline(always)]
     fn columns(&self, panel: usize) -> Range<usize> {
-        let panel_width = if matches!(self.mode, Output::Gated(_)) { LANES } else { PANEL_OUTPUTS };
+        let panel_width = if matches!(self.mode, Epilogue::Gated(_)) { LANES } else { PANEL_OUTPUTS };
         panel * panel_width..self.width.min((panel + 1) * panel_width)
     }
 
@@ -226,9 +203,10 @@ impl<'a> Product<'a> {
             let output = unsafe { self.output.slice(row * self.width + columns.start, columns.len()) };
             for (half, output) in output.chunks_mut(LANES).enumerate() {
                 let values = match self.mode {
-                    Output::Store => sums[half],
-                    Output::Add => isa.add(sums[half], lanes::load_padded(isa, output, 0.0)),
-                    Output::Gated(activation) => isa.mul(activation.apply(isa, sums[0]), sums[1]),
+                    Epilogue::Store => sums[half],
+                    Epilogue::Add => isa.add(sums[half], lanes::load_padded(isa, output, 0.0)),
+                    Epilogue::Activated(nonlinearity) => nonlinearity.apply(isa, sums[half]),
+Epilogue::Gated(nonlinearity) => isa.mul(nonlinearity.apply(isa, sums[0]), sums[1]),
                 };
                 lanes::store_trimmed(isa, values, output);
             }

@@ -4,7 +4,7 @@
 //! it. The low four bits are then read only for the few panels whose bounds could matter.
 
 use crate::{
-    Cpu, Format, InstructionSet, Matrix, MatrixShape, Output, PANEL_OUTPUTS,
+    Cpu, Format, InstructionSet, Matrix, MatrixShape, Epilogue, PANEL_OUTPUTS,
     isa::lanes::{self, Floats, LANES},
     isa::{Isa, with_isa},
     matmul::Product,
@@ -36,7 +36,7 @@ impl Cpu {
     /// Like [`Self::matmul`], but each output is an upper bound, which a [`Refiner`] makes exact.
     pub fn screen(&mut self, matrix: &Matrix, input: &[f32], bounds: &mut [f32]) {
         matrix.shape.assert_screened();
-        let Some(product) = Product::new(matrix, input, Output::Store, bounds) else { return };
+        let Some(product) = Product::new(matrix, input, Epilogue::Store, bounds) else { return };
         let squares = squared_spreads(matrix, input);
         let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
         with_isa!(self.set, |isa| product.run_quantized::<_, Coarse>(

@@ -25,13 +25,7 @@ impl InstructionSet {
 
     /// Not finite if any value is not.
     pub fn sum(self, values: &[f32]) -> f32 {
-        with_isa!(self, |isa| {
-            let mut sum = isa.splat(0.0);
-            for values in values.chunks(LANES) {
-                sum = isa.add(sum, lanes::load_padded(isa, values, 0.0));
-            }
-            lanes::first(isa, lanes::total(isa, sum))
-        })
+        with_isa!(self, |isa| super::sum(isa, values))
     }
 
     /// Replaces each logit by `exp((logit - peak) * sharpness)`. No logit may be above `peak`.

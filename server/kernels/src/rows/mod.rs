@@ -1,4 +1,4 @@
-//! Operations on one row at a time: RMS norm and rotary position embedding.
+//! Operations on one row at a time: norms and rotary position embedding.
 
 mod logits;
 
@@ -31,6 +31,15 @@ impl Norm<'_> {
     }
 }
 
+#[inline(always)]
+fn sum<I: Isa>(isa: I, values: &[f32]) -> f32 {
+    let mut sum = isa.splat(0.0);
+    for values in values.chunks(LANES) {
+        sum = isa.add(sum, lanes::load_padded(isa, values, 0.0));
+    }
+    lanes::first(isa, lanes::total(isa, sum))
+}
+
 impl InstructionSet {
     /// Normalises each row in place.
     pub fn rms_norm(self, norm: Norm, rows: &mut [f32]) {
@@ -38,6 +47,24 @@ impl InstructionSet {
         with_isa!(self, |isa| {
             for row in rows.chunks_mut(norm.gains.len()) {
                 norm.apply(isa, row);
+            }
+        });
+    }
+
+    /// The same after taking each row's mean off. `shifts` are added last, unless there are none.
+    pub fn layer_norm(self, norm: Norm, shifts: &[f32], rows: &mut [f32]) {
+        assert!(rows.len().is_multiple_of(norm.gains.len()));
+        assert!(shifts.is_empty() || shifts.len() == norm.gains.len());
+        with_isa!(self, |isa| {
+            for row in rows.chunks_mut(norm.gains.len()) {
+                let mean = sum(isa, row) / row.len() as f32;
+                for value in &mut *row {
+                    *value -= mean;
+                }
+                norm.apply(isa, row);
+                for (value, shift) in row.iter_mut().zip(shifts) {
+                    *value += shift;
+                }
             }
         });
     }

@@ -1,17 +1,5 @@
 //! Settings of the whole process, which safe Rust cannot reach.
 
-use std::{fs, io};
-
-/// Sets an environment variable. That is sound only before a second thread starts, so it fails afterwards.
-pub fn set_variable(name: &str, value: &str) -> io::Result<()> {
-    if fs::read_dir("/proc/self/task")?.count() != 1 {
-        return Err(io::Error::other("other threads are running"));
-    }
-    // SAFETY: this is the only thread, so no other can read the environment, or be started meanwhile.
-    unsafe { std::env::set_var(name, value) };
-    Ok(())
-}
-
 /// Once glibc has freed a large block, it keeps up to 64 MB for each of its heaps. This holds it to a few.
 pub fn return_large_blocks_at_once() {
     #[cfg(target_env = "gnu")]

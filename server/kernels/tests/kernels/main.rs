@@ -6,6 +6,7 @@ mod matmul;
 mod pool;
 mod rows;
 mod screen;
+mod within;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;

@@ -31,7 +31,7 @@ impl Packed {
         Matrix::new(self.shape, bytemuck::cast_slice(&self.words))
     }
 
-    fn times(&self, input: &[f32], mode: Output, start: &[f32]) -> Vec<f32> {
+    fn times(&self, input: &[f32], mode: impl Into<Epilogue> + Copy, start: &[f32]) -> Vec<f32> {
         on_every_cpu(|cpu| {
             let mut output = start.to_vec();
             cpu.matmul(&self.matrix(), input, mode, &mut output);
@@ -161,6 +161,27 @@ fn gates_apply_their_activation() {
         let expected: Vec<f64> =
             gate.iter().zip(&up).map(|(&gate, &up)| formula(gate.into()) * f64::from(up)).collect();
         assert_close(&packed.times(&[1.0], Output::Gated(activation), &[0.0; 21]), &expected, 2e-5);
+    }
+}
+
+#[test]
+fn ungated_outputs_apply_their_nonlinearity() {
+    let gelu = |x: f64| {
+        let (step, density) = (x.clamp(-9.0, 9.0) / 4000.0, |t: f64| (-t * t / 2.0).exp());
+        let area: f64 = (0..4000).map(|at| step * density((f64::from(at) + 0.5) * step)).sum();
+        x * (0.5 + area / std::f64::consts::TAU.sqrt())
+    };
+    let inputs: Vec<f32> = (-70..70).map(|step| step as f32 / 10.0).chain([200.0, -200.0, -1e12]).collect();
+    let packed = Packed::new(Format::F32, &inputs, 1, None);
+    for (nonlinearity, formula) in [
+        (Nonlinearity::Gelu, gelu as fn(f64) -> f64),
+        (Nonlinearity::Relu, |x| x.max(0.0)),
+        (Nonlinearity::Tanh, f64::tanh),
+    ] {
+        let found = packed.times(&[1.0], Epilogue::Activated(nonlinearity), &inputs);
+        let errors = found.iter().zip(&inputs).map(|(&found, &x)| (f64::from(found) - formula(x.into()), x));
+        let relative: Vec<f32> = errors.map(|(error, x)| error as f32 / x.abs().max(1.0)).collect();
+        assert_close(&relative, &vec![0.0; inputs.len()], 5e-6);
     }
 }
 

@@ -25,6 +25,27 @@ fn rms_norm_matches_at_any_size() {
 }
 
 #[test]
+fn layer_norm_matches_with_and_without_shifts() {
+    for (width, shifted) in WIDTHS.into_iter().flat_map(|width| [(width, 0), (width, width)]) {
+        let (gains, shifts) = (random(1, width), random(2, shifted));
+        let rows: Vec<f32> = random(3, 2 * width).iter().map(|x| x + 3.0).collect();
+        let found = on_every_cpu(|cpu| {
+            let mut rows = rows.clone();
+            cpu.instruction_set().layer_norm(Norm { gains: &gains, epsilon: 1e-5 }, &shifts, &mut rows);
+            rows
+        });
+        let expected = (0..2 * width).map(|at| {
+            let row = || rows[at / width * width..][..width].iter().copied().map(f64::from);
+            let mean = row().sum::<f64>() / width as f64;
+            let root = (row().map(|x| (x - mean).powi(2)).sum::<f64>() / width as f64 + 1e-5).sqrt();
+            let shift = shifts.get(at % width).copied().unwrap_or(0.0);
+            (f64::from(rows[at]) - mean) / root * f64::from(gains[at % width]) + f64::from(shift)
+        });
+        assert_close(&found, &expected.collect::<Vec<_>>(), 1e-5);
+    }
+}
+
+#[test]
 fn rope_pairs_the_halves_of_each_head() {
     for width in WIDTHS {
         let (turns, heads, half) = (random(1, width), random(2, 3 * width), width / 2);
