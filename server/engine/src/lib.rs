@@ -2,6 +2,8 @@
 //!
 //! [`pack()`] turns a checkpoint into a file that [`Model::open`] maps. An [`Engine`] owns a thread
 //! that schedules, computes and samples for all its requests at once.
+//!
+//! For embeddings, reranking and classification, [`Design::pack`], [`EncoderModel`] and [`Encoder`] do the same.
 
 mod cache;
 mod checkpoint;
@@ -16,11 +18,12 @@ mod schedule;
 pub use checkpoint::{
     AdapterConfig, AdapterError, Gguf, GgufError, GgufHeader, Merged, Safetensors, Weights,
 };
-pub use families::{ConfigError, ModelConfig};
-pub use pack::{Model, PACK_VERSION, PackError, Precision};
+pub use families::{ConfigError, Design, DesignError, EncoderConfig, ModelConfig, Role};
+pub use forward::EncoderInput;
+pub use pack::{EncoderModel, Model, PACK_VERSION, PackError, Precision};
 pub use packing::{bake_prefixes, pack, pack_with_progress, packed_size};
 pub use runtime::{
-    Compute, Engine, EngineOptions, Event, Events, Finish, FinishReason, Prefill, PromptScoring, Request,
+    Compute, EncodeError, Encoder, Engine, EngineOptions, Event, Events, Finish, FinishReason, Prefill, PromptScoring, Request,
     StartError, Stats, SubmitError, Turn,
 };
 pub use sample::{GenerationError, Grammar, Sampling, Scores, Steering};

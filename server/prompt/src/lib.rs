@@ -1,11 +1,13 @@
 //! Everything between text and tokens: the tokenizer, chat templates, tools, grammars and the reply parser.
 //!
-//! [`Sources`] compiles a model's text files into one prompt pack, and [`Prompter`] maps it.
+//! [`Sources`] compiles a model's text files into one prompt pack, and [`Prompter`] maps it, or for an encoder
+//! [`Reader`].
 
 mod chat;
 mod error;
 mod files;
 mod grammar;
+mod reader;
 mod reply;
 mod template;
 #[cfg(test)]
@@ -29,10 +31,11 @@ pub use self::error::{LoadError, Part, PromptError};
 pub use self::files::pack::PACK_VERSION;
 use self::files::pack::{Pack, Section};
 use self::files::settings::Settings;
-pub use self::files::sources::{SOURCE_FILES, Sources, TOKENIZER_FILES};
+pub use self::files::sources::{SOURCE_FILES, Sources, TOKENIZER_FILES, VOCAB_FILE};
 pub use self::files::{python_json, text};
 use self::grammar::Grammars;
 pub use self::grammar::{GRAMMAR_BYTES, GrammarMemory};
+pub use self::reader::{Beginning, Reader, Reading};
 pub use self::reply::{Piece, ReplyParser, ThinkingBudget};
 pub use self::template::Template;
 use self::template::{Input, ToolSupport};

@@ -8,7 +8,8 @@ use utoipa::OpenApi;
 use utoipa::openapi::HttpMethod;
 
 use super::openai::batches::{self, files};
-use super::openai::{chat, completions, decisions, embeddings, models, responses};
+use super::openai::encoders::{classify, embeddings, rerank};
+use super::openai::{chat, completions, decisions, models, responses};
 use super::{App, batch_steps, events, openapi, page, status, tokenize};
 use crate::http::Access::{self, Invoked, Keyed, Open};
 
@@ -30,6 +31,10 @@ pub fn for_batches() -> Vec<Route> {
         route!(Keyed, responses::create),
         route!(Keyed, decisions::create),
         route!(Keyed, embeddings::create),
+        route!(Keyed, rerank::create),
+        route!(Keyed, rerank::create).also_at("/v2/rerank"),
+        route!(Keyed, rerank::create).also_at("/rerank"),
+        route!(Keyed, classify::create),
         route!(Keyed, tokenize::tokenize),
         route!(Keyed, tokenize::detokenize),
     ]
@@ -89,5 +94,10 @@ impl Route {
             _ => unreachable!("every route takes one of GET, POST and DELETE"),
         };
         Self { path: P::path(), access, handler, document }
+    }
+
+    /// The document has a route once, under its own path.
+    fn also_at(self, path: &str) -> Self {
+        Self { path: path.into(), document: Default::default, ..self }
     }
 }

@@ -22,7 +22,7 @@ pub enum StoreCommand {
         /// A new or empty folder, or an earlier pack to replace
         #[arg(long, env = "TEALIGHT_OUT", value_name = "DIR")]
         out: PathBuf,
-        /// How weights are stored: q8, q4 or f32 [default: q8]
+        /// How weights are stored: q8, q4 or f32. Encoders have no q4 [default: q8]
         #[arg(long, env = "TEALIGHT_PRECISION")]
         precision: Option<Precision>,
         /// Openings whose prefill is stored in the pack: a text file with one system prompt, or a .json or .jsonl file

@@ -4,44 +4,76 @@ use std::num::NonZeroUsize;
 
 use anyhow::ensure;
 use indicatif::{DecimalBytes, HumanCount};
-use tealight_engine::Precision;
+use tealight_engine::{Design, EncoderConfig, ModelConfig, Role};
 use tealight_store::{Forecast, Outline};
 
-use crate::models::{USUAL_CONTEXT, footprint, kv_bytes};
+use crate::models::{USUAL_CONTEXT, footprint, kv_bytes, naming};
+
+/// What a report says of one kind of model.
+#[derive(Default)]
+struct Particulars {
+    facts: Vec<(&'static str, String)>,
+    /// For each column of memory sizes, its title and what it holds beside the model.
+    columns: Vec<(String, u64)>,
+}
 
 pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow::Result<String> {
-    let Outline { name, config, pack } = outline;
-    let longest = config.context_length;
-    let mut contexts = max_model_len.map_or(vec![USUAL_CONTEXT.min(longest), longest], |len| vec![len.get()]);
-    contexts.dedup();
-    ensure!(
-        contexts[0] <= longest,
-        "--max-model-len is {}, but {name} has a context of {longest}",
-        contexts[0]
-    );
-
-    let count = |number: usize| HumanCount(number as u64);
-    let facts = [
+    let Outline { name, design, pack } = outline;
+    let Particulars { facts, columns } = match design {
+        Design::Language(config) => of_language(name, config, max_model_len)?,
+        _ => design.encoder().map(of_encoder).unwrap_or_default(),
+    };
+    let common = [
         ("Model", name.escape_debug().to_string()),
-        ("Architecture", config.architecture.clone()),
-        ("Parameters", count(config.parameters()).to_string()),
-        ("Context", format!("{} tokens", count(longest))),
-        ("Memory per 1,000 tokens", DecimalBytes(1000 * config.kv_bytes_per_token() as u64).to_string()),
+        ("Architecture", design.architecture().into()),
+        ("Parameters", count(design.parameters())),
     ];
-    let mut lines = Vec::from(facts.map(|(label, value)| format!("{label:25}{value}")));
+    let mut lines = Vec::from_iter(common.into_iter().chain(facts).map(|(label, value)| format!("{label:25}{value}")));
 
-    let titles = contexts.iter().map(|&tokens| format!("Lambda memory, {} tokens", count(tokens)));
-    lines.extend([String::new(), row("Precision", "Packed size", titles)]);
-    let unpacked = |precision| (precision, Forecast::of_unpacked(config, precision));
-    let choices = || Vec::from([Precision::Q8, Precision::Q4, Precision::F32].map(unpacked));
+    lines.extend([String::new(), row("Precision", "Packed size", columns.iter().map(|(title, _)| title.clone()))]);
+    let unpacked = |&precision| (precision, Forecast::of_unpacked(design, precision));
+    let choices = || design.precisions().iter().map(unpacked).collect();
     for (precision, forecast) in pack.clone().map_or_else(choices, |only| vec![only]) {
-        let settings = contexts.iter().map(|&tokens| {
-            let setting = footprint(&forecast).function_mb(kv_bytes(config, tokens));
-            setting.map_or("does not fit".into(), |mb| format!("{mb} MB"))
+        let settings = columns.iter().map(|&(_, beside)| {
+            footprint(&forecast).function_mb(beside).map_or("does not fit".into(), |mb| format!("{mb} MB"))
         });
         lines.push(row(&precision.to_string(), &DecimalBytes(forecast.weights).to_string(), settings));
     }
     Ok(lines.join("\n") + "\n")
+}
+
+fn of_language(name: &str, config: &ModelConfig, max_model_len: Option<NonZeroUsize>) -> anyhow::Result<Particulars> {
+    let longest = config.context_length;
+    let mut contexts = max_model_len.map_or(vec![USUAL_CONTEXT.min(longest), longest], |len| vec![len.get()]);
+    contexts.dedup();
+    ensure!(contexts[0] <= longest, "--max-model-len is {}, but {name} has a context of {longest}", contexts[0]);
+    Ok(Particulars {
+        facts: vec![
+            ("Context", format!("{} tokens", count(longest))),
+            ("Memory per 1,000 tokens", DecimalBytes(1000 * config.kv_bytes_per_token() as u64).to_string()),
+        ],
+        columns: contexts.into_iter().map(|tokens| (memory_title(tokens), kv_bytes(config, tokens))).collect(),
+    })
+}
+
+fn of_encoder(config: &EncoderConfig) -> Particulars {
+    let list = |names: Vec<&String>| Vec::from_iter(names.iter().map(|name| name.escape_debug().to_string())).join(", ");
+    let mut facts = vec![
+        ("Kind", format!("{}, for {}", config.role.noun(), naming(config.role).flag)),
+        ("Context", format!("{} tokens", count(config.max_tokens))),
+    ];
+    facts.extend((config.role == Role::Embedding).then(|| ("Dimensions", count(config.outputs()))));
+    facts.extend((config.role == Role::Classify).then(|| ("Labels", list(config.labels.iter().collect()))));
+    facts.extend((!config.prompts.is_empty()).then(|| ("Prompts", list(config.prompts.keys().collect()))));
+    Particulars { facts, columns: vec![(memory_title(config.max_tokens), config.further_bytes(config.max_tokens) as u64)] }
+}
+
+fn memory_title(tokens: usize) -> String {
+    format!("Lambda memory, {} tokens", count(tokens))
+}
+
+fn count(number: usize) -> String {
+    HumanCount(number as u64).to_string()
 }
 
 fn row(precision: &str, size: &str, settings: impl Iterator<Item = String>) -> String {

@@ -18,7 +18,6 @@ use tracing::level_filters::LevelFilter;
 use self::batch::BatchCommand;
 use self::commands::StoreCommand;
 use self::options::ServeOptions;
-use crate::models::size_threads;
 
 /// An OpenAI-compatible LLM server for CPUs and AWS Lambda. With no command, it serves.
 #[derive(Parser)]
@@ -60,11 +59,6 @@ impl Command {
     }
 
     fn execute(self) -> anyhow::Result<ExitCode> {
-        match &self {
-            Self::Serve(options) => size_threads(&options.models),
-            Self::Batch(command) => size_threads(&command.models),
-            Self::Store(_) => {}
-        }
         // The engine's threads want every core. One thread carries all the sockets, so a token costs one wake-up.
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, anyhow};
-use tealight_engine::{Engine, EngineOptions, Events, Model, ModelConfig, Request, StartError, SubmitError};
+use anyhow::anyhow;
+use tealight_engine::{Design, Engine, EngineOptions, Events, Model, ModelConfig, Request, StartError, SubmitError};
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
-use tealight_store::{Forecast, Prepared, StoreError};
+use tealight_store::{Forecast, Prepared};
 use tokio::task::spawn_blocking;
 
 use super::ModelOptions;
@@ -19,8 +19,6 @@ use crate::request::Error;
 
 /// Room for a chat of ordinary length. A model's whole context may take far more than its weights.
 pub const USUAL_CONTEXT: usize = 2048;
-/// A bound on a prompt pack's size, so that a model's figure is the same before and after it is packed.
-const PROMPT_PACK_BYTES_PER_TOKEN: u64 = 64;
 
 pub struct LanguageModel {
     pub name: String,
@@ -31,57 +29,27 @@ pub struct LanguageModel {
 
 /// All that the model takes while it serves, but for its KV cache.
 pub fn footprint(forecast: &Forecast) -> Footprint {
-    let vocab_size = forecast.config.as_ref().map_or(0, |config| config.vocab_size);
-    let prompt = forecast.prompt.max(vocab_size as u64 * PROMPT_PACK_BYTES_PER_TOKEN);
-    let Footprint { mapped, allocated } = Footprint::of_pack(forecast.weights);
-    Footprint {
-        mapped: mapped.saturating_add(prompt).saturating_add(forecast.warm),
-        allocated: allocated + GrammarMemory::kept(vocab_size) as u64,
-    }
+    let vocab_size = forecast.design.as_ref().map_or(0, Design::vocab_size);
+    let allocated = Footprint::of_pack(forecast.weights).allocated + GrammarMemory::kept(vocab_size) as u64;
+    Footprint { mapped: forecast.mapped_bytes(), allocated }
 }
 
 pub fn kv_bytes(config: &ModelConfig, tokens: usize) -> u64 {
     (tokens.next_multiple_of(PAGE_TOKENS) as u64).saturating_mul(config.kv_bytes_per_token() as u64)
 }
 
-/// Refuses a model that the options or the memory rule out, and otherwise claims its memory.
-async fn admit(site: &Site, forecast: Forecast) -> anyhow::Result<()> {
-    let mut usual_kv = 0;
-    if let Some(config) = &forecast.config {
-        let (asked, limit) =
-            (site.resources.options.max_model_len.map(NonZeroUsize::get), config.context_length);
+impl Load for LanguageModel {
+    fn needs(site: &Site, forecast: &Forecast) -> anyhow::Result<(Footprint, u64)> {
+        let Some(config) = forecast.design.as_ref().and_then(Design::language) else { return Ok((footprint(forecast), 0)) };
+        let (asked, limit) = (site.resources.options.max_model_len.map(NonZeroUsize::get), config.context_length);
         if let Some(asked) = asked.filter(|&asked| asked > limit) {
             return Err(with_remedy(StartError::ContextTooLong { asked, limit }));
         }
-        usual_kv = kv_bytes(config, asked.unwrap_or(USUAL_CONTEXT.min(limit)));
-    }
-    if forecast.needs_calibration {
-        let claimed = site.claim(footprint(&forecast).while_packing(), usual_kv).await;
-        return claimed.context("it cannot be packed here, though `tealight pack` on a larger machine can");
-    }
-    site.claim(footprint(&forecast), usual_kv).await
-}
-
-impl Load for LanguageModel {
-    const KIND: &str = "model";
-    const IS_ENCODER: bool = false;
-
-    async fn check(site: &Site) -> anyhow::Result<()> {
-        match site.store.forecast(&site.source, site.resources.options.precision)? {
-            Some(forecast) => admit(site, forecast).await,
-            None => Ok(()),
-        }
-    }
-
-    async fn fetch(site: &Site) -> Result<Prepared, StoreError> {
-        site.store
-            .prepare(&site.source, site.resources.options.precision, |forecast| admit(site, forecast))
-            .await
+        Ok((footprint(forecast), kv_bytes(config, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
     }
 
     async fn open(site: &Site, files: &Prepared, name: &str) -> anyhow::Result<Self> {
         let options = site.resources.options.clone();
-        admit(site, files.forecast(options.precision)?).await?;
         let open_prompter = if site.resources.reads_ahead() { Prompter::read } else { Prompter::open };
         let prompt_pack = files.prompt_pack();
         let prompter = spawn_blocking(move || open_prompter(&prompt_pack));

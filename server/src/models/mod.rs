@@ -1,36 +1,39 @@
 //! The registry of models. Each is loaded when it is first needed, onto one compute pool and one memory budget.
 
-mod embedding;
+mod encoder;
 mod language;
 mod lazy;
 mod options;
 mod resources;
+mod roles;
 mod slot;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::Context;
+use anyhow::ensure;
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use tealight_store::Source;
+use tealight_engine::{Design, Role};
+use tealight_store::{Forecast, Source};
 
-pub use self::embedding::{EmbeddingModel, Encoder, Tokens, size_threads};
-pub use self::language::{LanguageModel, USUAL_CONTEXT, footprint, kv_bytes};
+pub use self::encoder::TextEncoder;
+pub use self::language::{LanguageModel, USUAL_CONTEXT, kv_bytes};
 pub use self::options::ModelOptions;
 use self::resources::Resources;
+pub use self::roles::naming;
 use self::slot::Slot;
 pub use self::slot::{Identity, Lease, Status};
 use crate::lambda::Function;
-use crate::memory::Budget;
+use crate::memory::{Budget, Footprint};
 use crate::request::{Error, RequestContext};
 
-const NO_EMBEDDER: &str = "This server has no embedding model. Start it with `--embedding-model \
-    sentence-transformers/all-MiniLM-L6-v2`, or set TEALIGHT_EMBEDDING_MODEL.";
+const NOTHING_TO_SERVE: &str = "with --model none, name a model with --embedding-model, --rerank-model or --classify-model";
 
 pub struct Registry {
     resources: Arc<Resources>,
-    language: Arc<Slot<LanguageModel>>,
-    embedding: Option<Arc<Slot<EmbeddingModel>>>,
+    language: Option<Arc<Slot<LanguageModel>>>,
+    encoders: Vec<Arc<Slot<TextEncoder>>>,
     /// A language model that a request brought with it.
     guest: Mutex<Option<Arc<Slot<LanguageModel>>>>,
     /// Held while a guest is chosen and loaded.
@@ -40,18 +43,20 @@ pub struct Registry {
 /// A model that clients can ask for.
 pub struct Served {
     pub name: String,
-    /// Known once a language model is loaded.
+    /// Known once it is loaded.
     pub context: Option<usize>,
 }
 
 impl Registry {
     pub fn new(options: ModelOptions, function: Option<&Function>) -> Self {
         let resources = Arc::new(Resources::new(options, function));
-        let ModelOptions { model, adapter, served_model_name, embedding_model, .. } = &*resources.options;
-        let source = Source::of_options(model.clone(), adapter.clone());
+        let (language, mut name) = (resources.options.language(), resources.options.served_model_name.clone());
         Self {
-            language: Slot::new(source, served_model_name.clone(), &resources),
-            embedding: embedding_model.clone().map(|source| Slot::new(source, None, &resources)),
+            // The name goes to the first model.
+            language: language.map(|source| Slot::new(Role::Language, source, name.take(), &resources)),
+            encoders: (resources.options.encoders())
+                .map(|(role, source)| Slot::new(role, source.clone(), name.take(), &resources))
+                .collect(),
             guest: Mutex::default(),
             guest_door: tokio::sync::Mutex::default(),
             resources,
@@ -63,58 +68,65 @@ impl Registry {
     }
 
     /// Refuses what plainly cannot work, so that a mistake shows at start. It loads nothing.
-    pub async fn check(&self, needs_language: bool) -> anyhow::Result<()> {
-        if needs_language {
-            self.language.check().await.context("cannot use --model")?;
+    ///
+    /// Unless `needs_own`, requests bring their models, and the language model is left alone.
+    pub async fn check(&self, needs_own: bool) -> anyhow::Result<()> {
+        match &self.language {
+            Some(slot) if needs_own => slot.check().await?,
+            Some(_) => {}
+            None => {
+                ensure!(self.resources.options.adapter.is_none(), "--adapter needs a language model, and there is none");
+                ensure!(!(needs_own && self.encoders.is_empty()), "{NOTHING_TO_SERVE}");
+            }
         }
-        if let Some(slot) = &self.embedding {
-            slot.check().await.context("cannot use --embedding-model")?;
-        }
+        try_join_all(self.encoders.iter().map(|slot| slot.check())).await?;
         self.resources.kv_bytes().map(drop)
     }
 
-    /// The language model comes last, so that [`Self::is_loaded`] covers the others.
+    /// The language model comes last, since its KV cache takes what the others leave.
     pub async fn preload(&self) -> Result<(), Error> {
         self.resources.preloads.store(true, Relaxed);
-        if let Some(slot) = &self.embedding {
+        for slot in &self.encoders {
             slot.get().await?;
         }
-        self.language.get().await.map(drop)
+        if let Some(slot) = &self.language {
+            slot.get().await?;
+        }
+        Ok(())
     }
 
     /// Loads every model.
     pub async fn identities(&self) -> Result<Vec<Identity>, Error> {
-        let mut identities = vec![self.language.identity().await?];
-        if let Some(slot) = &self.embedding {
+        let mut identities = Vec::new();
+        if let Some(slot) = &self.language {
+            identities.push(slot.identity().await?);
+        }
+        for slot in &self.encoders {
             identities.push(slot.identity().await?);
         }
         Ok(identities)
     }
 
     pub fn is_loaded(&self) -> bool {
-        self.language.ready().is_some()
+        self.language.iter().all(|slot| slot.ready().is_some()) && self.encoders.iter().all(|slot| slot.ready().is_some())
     }
 
     /// Fails from a failed load until one succeeds.
     pub fn health(&self) -> Result<(), Error> {
-        self.language.health().and(self.embedding.as_ref().map_or(Ok(()), Slot::health))
+        // Each is asked, since that also retries its load.
+        let each = self.language.iter().map(Slot::health).chain(self.encoders.iter().map(Slot::health));
+        Vec::from_iter(each).into_iter().collect()
     }
 
     /// The language model, for a request that names it or names none.
-    pub async fn language(
-        &self,
-        cx: &RequestContext,
-        asked: Option<&str>,
-    ) -> Result<Lease<LanguageModel>, Error> {
-        self.language.in_time(cx, self.language.get_named(asked)).await
+    pub async fn language(&self, cx: &RequestContext, asked: Option<&str>) -> Result<Lease<LanguageModel>, Error> {
+        let slot = self.language.as_ref().ok_or_else(|| Error::invalid("model", roles::absence(Role::Language)))?;
+        slot.in_time(cx, slot.get_named(asked)).await
     }
 
-    pub async fn embedding(
-        &self,
-        cx: &RequestContext,
-        asked: Option<&str>,
-    ) -> Result<Lease<EmbeddingModel>, Error> {
-        let slot = self.embedding.as_ref().ok_or_else(|| Error::invalid("model", NO_EMBEDDER))?;
+    pub async fn encoder(&self, role: Role, cx: &RequestContext, asked: Option<&str>) -> Result<Lease<TextEncoder>, Error> {
+        let slot = self.encoders.iter().find(|slot| slot.role() == role);
+        let slot = slot.ok_or_else(|| Error::invalid("model", roles::absence(role)))?;
         slot.in_time(cx, slot.get_named(asked)).await
     }
 
@@ -129,7 +141,7 @@ impl Registry {
         let slot = {
             let mut guest = self.guest.lock();
             guest.take_if(|slot| slot.ready().is_none() && *slot.source() != source);
-            guest.get_or_insert_with(|| Slot::new(source, Some(name.into()), &self.resources)).clone()
+            guest.get_or_insert_with(|| Slot::new(Role::Language, source, Some(name.into()), &self.resources)).clone()
         };
         match slot.name().await? {
             held if held == name => slot.in_time(cx, slot.get()).await,
@@ -142,21 +154,29 @@ impl Registry {
 
     /// The language model, and then the others. It loads nothing.
     pub async fn served(&self, cx: &RequestContext) -> Result<Vec<Served>, Error> {
-        let context = self.language.ready().map(|loaded| loaded.model.engine.max_model_len());
-        let name = self.language.in_time(cx, self.language.name()).await?;
-        let mut served = vec![Served { name: name.into(), context }];
-        if let Some(slot) = &self.embedding {
-            served.push(Served { name: slot.in_time(cx, slot.name()).await?.into(), context: None });
+        let mut served = Vec::new();
+        if let Some(slot) = &self.language {
+            let context = slot.ready().map(|loaded| loaded.model.engine.max_model_len());
+            served.push(Served { name: slot.in_time(cx, slot.name()).await?.into(), context });
+        }
+        for slot in &self.encoders {
+            let context = slot.ready().map(|loaded| loaded.model.config().max_tokens);
+            served.push(Served { name: slot.in_time(cx, slot.name()).await?.into(), context });
         }
         Ok(served)
     }
 
     /// Of every model, without a load or the network.
     pub fn statuses(&self) -> Vec<Status> {
-        let guest = self.guest.lock().as_deref().map(Slot::status);
-        [Some(self.language.status()), self.embedding.as_deref().map(Slot::status), guest]
-            .into_iter()
-            .flatten()
-            .collect()
+        let (guest, encoders) = (self.guest.lock().as_deref().map(Slot::status), self.encoders.iter());
+        self.language.as_deref().map(Slot::status).into_iter().chain(encoders.map(|slot| slot.status())).chain(guest).collect()
+    }
+}
+
+/// All that a model takes while it serves, but for a KV cache.
+pub fn footprint(forecast: &Forecast) -> Footprint {
+    match &forecast.design {
+        Some(Design::Encoder(_)) => encoder::footprint(forecast),
+        _ => language::footprint(forecast),
     }
 }

@@ -1,35 +1,42 @@
 //! Which models are served, and how they run.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use tealight_engine::{EngineOptions, InstructionSet, Precision};
+use tealight_engine::{EngineOptions, InstructionSet, Precision, Role};
 use tealight_prompt::{EFFORTS, Reasoning};
-use tealight_store::Source;
+use tealight_store::{Source, StoreError};
 
 use crate::lambda::Function;
 
 #[derive(Args)]
 pub struct ModelOptions {
-    /// A Hub id (owner/name[@revision][:file.gguf]), manifest, folder, GGUF file or s3://bucket/prefix [default:
-    /// HuggingFaceTB/SmolLM2-135M-Instruct]
+    /// A Hub id (owner/name[@revision][:file.gguf]), manifest, folder, GGUF file or s3://bucket/prefix, or `none` to serve only
+    /// encoders [default: HuggingFaceTB/SmolLM2-135M-Instruct]
     #[arg(long, env = "TEALIGHT_MODEL", value_name = "SOURCE", help_heading = "Model")]
-    pub model: Option<Source>,
+    model: Option<Choice>,
     /// A LoRA adapter to merge into the model, from a folder, the Hub or S3. Alone, it names its own base
     #[arg(long, env = "TEALIGHT_ADAPTER", value_name = "SOURCE", help_heading = "Model")]
     pub adapter: Option<Source>,
-    /// How weights are stored: q8, q4 or f32 [default: q8, or a packed model's own]
+    /// How weights are stored: q8, q4 or f32. Encoders take q4 as q8 [default: q8, or a packed model's own]
     #[arg(long, env = "TEALIGHT_PRECISION", help_heading = "Model")]
     pub precision: Option<Precision>,
     /// The name that clients ask for [default: the model's id]
     #[arg(long, env = "TEALIGHT_SERVED_MODEL_NAME", value_name = "NAME", help_heading = "Model")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub served_model_name: Option<String>,
-    /// A BERT model for /v1/embeddings, such as sentence-transformers/all-MiniLM-L6-v2 [default: none]
+    /// An encoder for /v1/embeddings, such as sentence-transformers/all-MiniLM-L6-v2 [default: none]
     #[arg(long, env = "TEALIGHT_EMBEDDING_MODEL", value_name = "SOURCE", help_heading = "Model")]
-    pub embedding_model: Option<Source>,
+    embedding_model: Option<Source>,
+    /// A cross-encoder for /v1/rerank, such as cross-encoder/ms-marco-MiniLM-L6-v2 [default: none]
+    #[arg(long, env = "TEALIGHT_RERANK_MODEL", value_name = "SOURCE", help_heading = "Model")]
+    rerank_model: Option<Source>,
+    /// A sequence classifier for /classify [default: none]
+    #[arg(long, env = "TEALIGHT_CLASSIFY_MODEL", value_name = "SOURCE", help_heading = "Model")]
+    classify_model: Option<Source>,
     /// Where downloaded and packed models are kept [default: the user's cache folder]
     #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR", help_heading = "Model")]
     pub cache_dir: Option<PathBuf>,
@@ -64,13 +71,47 @@ pub struct ModelOptions {
     #[arg(long, env = "TEALIGHT_REASONING_EFFORT", value_name = "EFFORT", value_parser = effort)]
     #[arg(help_heading = "Limits")]
     pub reasoning_effort: Option<Reasoning>,
-    /// Most answers running or waiting at once, and as many embedding requests; further ones get 429
+    /// Most answers running or waiting at once, and as many requests for each encoder; further ones get 429
     #[arg(long, env = "TEALIGHT_MAX_QUEUE", value_name = "N", help_heading = "Limits")]
     #[arg(default_value = "256")]
     pub max_queue: NonZeroUsize,
 }
 
+/// What `--model` names.
+#[derive(Clone)]
+enum Choice {
+    Source(Source),
+    Nothing,
+}
+
+impl FromStr for Choice {
+    type Err = StoreError;
+
+    fn from_str(text: &str) -> Result<Self, StoreError> {
+        let is_nothing = text.eq_ignore_ascii_case("none") && !Path::new(text).exists();
+        if is_nothing { Ok(Self::Nothing) } else { text.parse().map(Self::Source) }
+    }
+}
+
 impl ModelOptions {
+    pub(super) fn language(&self) -> Option<Source> {
+        let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut files| files.next().is_none());
+        let model = match &self.model {
+            Some(Choice::Nothing) => return None,
+            // An image that was built with no language model still names its folder.
+            Some(Choice::Source(Source::Folder(folder))) if self.encoders().count() > 0 && is_empty(folder) => return None,
+            Some(Choice::Source(source)) => Some(source.clone()),
+            None => None,
+        };
+        Some(Source::of_options(model, self.adapter.clone()))
+    }
+
+    pub(super) fn encoders(&self) -> impl Iterator<Item = (Role, &Source)> {
+        let sources = [&self.embedding_model, &self.rerank_model, &self.classify_model];
+        let roles = [Role::Embedding, Role::Rerank, Role::Classify];
+        roles.into_iter().zip(sources).filter_map(|(role, source)| Some((role, source.as_ref()?)))
+    }
+
     pub fn threads(&self) -> usize {
         match (self.threads, Function::from_env()) {
             (Some(threads), _) => threads.get(),

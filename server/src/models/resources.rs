@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
-use tealight_engine::{Compute, InstructionSet};
+use tealight_engine::{Compute, InstructionSet, Precision, Role};
 use tealight_store::{Source, Store};
 use tokio::sync::OnceCell;
 
@@ -60,6 +60,7 @@ impl Resources {
 
 /// What one model has to itself, from before its first load.
 pub struct Site {
+    pub role: Role,
     pub source: Source,
     pub store: Store,
     pub resources: Arc<Resources>,
@@ -67,9 +68,14 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(source: Source, resources: &Arc<Resources>) -> Self {
+    pub fn new(role: Role, source: Source, resources: &Arc<Resources>) -> Self {
         let store = Store::new(resources.options.cache_dir.clone(), resources.is_on_lambda);
-        Self { source, store, resources: resources.clone(), memory: Mutex::default() }
+        Self { role, source, store, resources: resources.clone(), memory: Mutex::default() }
+    }
+
+    /// An encoder has no q4, so it takes that as if no precision were asked for.
+    pub fn precision(&self) -> Option<Precision> {
+        self.resources.options.precision.filter(|&asked| self.role == Role::Language || asked != Precision::Q4)
     }
 
     /// Sets the model's memory aside as soon as its size is known, so that the other models are judged beside it.

@@ -4,31 +4,29 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tealight_engine::{Engine, Stats};
-use tealight_store::{Prepared, Source, StoreError};
+use tealight_engine::{Engine, Role, Stats};
+use tealight_store::{Forecast, Prepared, Source, StoreError};
 use tokio::sync::OnceCell;
 
 use super::lazy::Lazy;
 use super::resources::{Resources, Site};
+use super::roles::{self, naming};
+use crate::memory::Footprint;
 use crate::request::lanes::SLOW;
 use crate::request::{Error, ErrorKind, RequestContext, Timings};
 
 /// How long after a failed load a health check starts another.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
+/// How long a start waits for the Hub to say what kind a model is.
+const LOOK_AHEAD: Duration = Duration::from_secs(3);
 
 /// A kind of model that the server can load.
 pub trait Load: Sized + Send + Sync + 'static {
-    /// What messages call it.
-    const KIND: &str;
-    const IS_ENCODER: bool;
-
-    /// Refuses what the files on this machine already show, and claims the model's memory. This runs before the
-    /// port opens, so it reads no weights and uses no network.
-    fn check(site: &Site) -> impl Future<Output = anyhow::Result<()>> + Send;
-
-    fn fetch(site: &Site) -> impl Future<Output = Result<Prepared, StoreError>> + Send;
+    /// The model's memory, and that of the KV cache that it usually wants. It refuses what the options rule out.
+    fn needs(site: &Site, forecast: &Forecast) -> anyhow::Result<(Footprint, u64)>;
 
     fn open(site: &Site, files: &Prepared, name: &str) -> impl Future<Output = anyhow::Result<Self>> + Send;
 
@@ -68,8 +66,8 @@ pub struct Status {
 
 impl<M: Load> Slot<M> {
     /// With no `name`, the model goes by its own.
-    pub fn new(source: Source, name: Option<String>, resources: &Arc<Resources>) -> Arc<Self> {
-        let (site, name) = (Site::new(source, resources), OnceCell::new_with(name));
+    pub fn new(role: Role, source: Source, name: Option<String>, resources: &Arc<Resources>) -> Arc<Self> {
+        let (site, name) = (Site::new(role, source, resources), OnceCell::new_with(name));
         Arc::new(Self {
             site,
             name,
@@ -83,14 +81,48 @@ impl<M: Load> Slot<M> {
         &self.site.source
     }
 
+    pub fn role(&self) -> Role {
+        self.site.role
+    }
+
+    /// Refuses what the files on this machine already show, and claims the model's memory. This runs before the
+    /// port opens, so it reads no weights.
     pub async fn check(&self) -> anyhow::Result<()> {
-        M::check(&self.site).await
+        let checked = async {
+            match self.site.store.forecast(self.source(), self.site.precision())? {
+                Some(forecast) => self.admit(forecast).await,
+                None => self.look_ahead().await,
+            }
+        };
+        checked.await.with_context(|| format!("cannot use {}", naming(self.role()).flag))
+    }
+
+    /// Asks the Hub for an encoder that has never been loaded here, in case it was given to the wrong flag. Any
+    /// other trouble is left for the load to report.
+    async fn look_ahead(&self) -> anyhow::Result<()> {
+        if self.role() != Role::Language && matches!(self.source(), Source::Hub { .. } | Source::Pinned(_))
+            && let Ok(Ok(outline)) = tokio::time::timeout(LOOK_AHEAD, self.site.store.outline(self.source())).await
+        {
+            roles::require(self.role(), outline.design.role())?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a model that its kind, the options or the memory rule out, and otherwise claims its memory.
+    async fn admit(&self, forecast: Forecast) -> anyhow::Result<()> {
+        forecast.design.iter().try_for_each(|design| roles::require(self.role(), design.role()))?;
+        let (footprint, kv_bytes) = M::needs(&self.site, &forecast)?;
+        if forecast.needs_calibration {
+            let claimed = self.site.claim(footprint.while_packing(), kv_bytes).await;
+            return claimed.context("it cannot be packed here, though `tealight pack` on a larger machine can");
+        }
+        self.site.claim(footprint, kv_bytes).await
     }
 
     /// The served name. Finding it loads nothing.
     pub async fn name(&self) -> Result<&str, Error> {
         let name = self.name.get_or_try_init(|| self.site.store.model_name(self.source())).await;
-        name.map(String::as_str).map_err(|error| Self::refusal(&self.record_failure(error.into())))
+        name.map(String::as_str).map_err(|error| self.refusal(&self.record_failure(error.into())))
     }
 
     /// The model if it is loaded, with the timings of its load.
@@ -103,7 +135,7 @@ impl<M: Load> Slot<M> {
         let (name, loaded) = (self.name.get().cloned().or_else(|| self.source().name()), self.ready());
         Status {
             name: name.unwrap_or_else(|| self.source().to_string()),
-            is_encoder: M::IS_ENCODER,
+            is_encoder: self.role() != Role::Language,
             timings: loaded.as_ref().map(|loaded| loaded.timings),
             engine: loaded.and_then(|loaded| loaded.model.engine().map(Engine::stats)),
         }
@@ -114,7 +146,7 @@ impl<M: Load> Slot<M> {
         self.loaded.forget_if(|loaded| loaded.model.engine().is_some_and(|engine| !engine.is_running()));
         let name = self.name().await?;
         let load = || self.clone().load(name.into());
-        let (loaded, reused) = self.loaded.get(load).await.map_err(|error| Self::refusal(&error))?;
+        let (loaded, reused) = self.loaded.get(load).await.map_err(|error| self.refusal(&error))?;
         let timings =
             if reused { Timings { engine_reused: true, ..Timings::default() } } else { loaded.timings };
         Ok(Lease { model: loaded.model.clone(), timings })
@@ -169,7 +201,7 @@ impl<M: Load> Slot<M> {
         // The cause names files and buckets, and anyone may ask.
         Err(Error::new(
             ErrorKind::LoadFailed,
-            format!("The {} could not be loaded. The log says why.", M::KIND),
+            format!("The {} could not be loaded. The log says why.", naming(self.role()).kind),
         ))
     }
 
@@ -184,32 +216,39 @@ impl<M: Load> Slot<M> {
             download_ms = download.as_millis() as u64,
             init_ms = init.as_millis() as u64,
             "{} ready",
-            M::KIND
+            naming(self.role()).kind
         );
         Ok(Lease { model: Arc::new(model), timings: Timings { download, init, ..Timings::default() } })
     }
 
     /// The model, and how long its download took. Cached files that prove damaged are made again, once.
     async fn fetch_and_open(&self, name: &str) -> anyhow::Result<(M, Duration)> {
-        let mut files = M::fetch(&self.site).await?;
-        let mut opened = M::open(&self.site, &files, name).await;
+        let Site { store, source, .. } = &self.site;
+        let fetch = || store.prepare(source, self.site.precision(), |forecast| self.admit(forecast));
+        let mut files = fetch().await?;
+        let mut opened = self.open(&files, name).await;
         if opened.is_err() && files.discard_if_damaged().await {
-            files = M::fetch(&self.site).await?;
-            opened = M::open(&self.site, &files, name).await;
+            files = fetch().await?;
+            opened = self.open(&files, name).await;
         }
         *self.files.lock() = Some((files.clone(), Arc::default()));
         Ok((opened?, files.download_time))
     }
 
+    async fn open(&self, files: &Prepared, name: &str) -> anyhow::Result<M> {
+        self.admit(files.forecast(self.site.precision())?).await?;
+        M::open(&self.site, files, name).await
+    }
+
     fn record_failure(&self, error: anyhow::Error) -> anyhow::Error {
-        tracing::error!("the {} could not be loaded: {error:#}", M::KIND);
+        tracing::error!("the {} could not be loaded: {error:#}", naming(self.role()).kind);
         *self.failed_at.lock() = Some(Instant::now());
         error
     }
 
-    fn refusal(error: &anyhow::Error) -> Error {
+    fn refusal(&self, error: &anyhow::Error) -> Error {
         let will_pass = matches!(error.downcast_ref(), Some(StoreError::Throttled(_)));
         let kind = if will_pass { ErrorKind::Loading } else { ErrorKind::LoadFailed };
-        Error::new(kind, format!("The {} could not be loaded: {error:#}", M::KIND))
+        Error::new(kind, format!("The {} could not be loaded: {error:#}", naming(self.role()).kind))
     }
 }

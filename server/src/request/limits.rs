@@ -22,8 +22,8 @@ pub const TOP_LOGPROBS: usize = 20;
 pub const LOGPROBS: usize = 500_000;
 pub const QUESTIONS: usize = 400;
 pub const QUESTION_OPTIONS: usize = 255;
-/// OpenAI's own limit.
-pub const EMBEDDING_INPUTS: usize = 2048;
+/// Texts or documents. It is OpenAI's own limit for embeddings.
+pub const ENCODER_INPUTS: usize = 2048;
 /// For /tokenize and /detokenize, which also serve texts that are longer than the context.
 pub const TOKENIZED: usize = 131_072;
 /// OpenAI's own limit. A larger file goes straight to the batch store.

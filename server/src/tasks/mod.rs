@@ -2,7 +2,7 @@
 
 pub mod batch;
 pub mod decide;
-pub mod embed;
+pub mod encode;
 pub mod generate;
 mod refusal;
 #[cfg(test)]

@@ -7,7 +7,6 @@
 mod disk;
 mod error;
 mod manifest;
-mod originals;
 mod packing;
 mod place;
 mod prepared;
@@ -89,7 +88,10 @@ impl Store {
     ) -> Result<Manifest> {
         let destination = blocking(move || Destination::open(&out)).await?;
         let pack = self.intact_pack(source, precision).await?;
-        pack.forecast(precision)?;
+        let is_encoder = pack.forecast(precision)?.design.is_some_and(|design| design.encoder().is_some());
+        if is_encoder && !openings.is_empty() {
+            return Err(StoreError::unusable(&pack.name, "it is an encoder, and --warm is for language models"));
+        }
         blocking(move || destination.fill(&pack, &openings)).await
     }
 }

@@ -1,4 +1,5 @@
-//! Shows a checkpoint that stores its gate and up projections as one tensor as if it had both.
+//! Shows a checkpoint under the names that layouts use. One that stores its gate and up projections as one tensor
+//! appears to have both.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,9 +8,12 @@ use super::{Weights, rows_of};
 use crate::pack::PackError;
 
 /// What a stored module holds, in the order of its rows.
-const MODULES: [(&str, &[&str]); 2] = [
+const MODULES: [(&str, &[&str]); 5] = [
     ("shared_mlp.input_linear", &["mlp.gate_proj", "mlp.up_proj"]),
     ("shared_mlp.output_linear", &["mlp.down_proj"]),
+    ("mlp.Wi", &["mlp.gate_proj", "mlp.up_proj"]),
+    ("LayerNorm.gamma", &["LayerNorm.weight"]),
+    ("LayerNorm.beta", &["LayerNorm.bias"]),
 ];
 
 pub(crate) struct Unfused<'a> {
@@ -25,12 +29,14 @@ struct Part<'a> {
 }
 
 impl<'a> Unfused<'a> {
-    pub fn new(stored: &'a dyn Weights) -> Self {
+    /// Names lose `prefix`, if they have it.
+    pub fn new(stored: &'a dyn Weights, prefix: &str) -> Self {
         let mut parts = HashMap::new();
         for tensor in stored.names() {
-            let names = match MODULES.iter().find(|(module, _)| tensor.contains(module)) {
-                Some((module, held)) => held.iter().map(|part| tensor.replace(module, part)).collect(),
-                None => vec![tensor.to_owned()],
+            let name = tensor.strip_prefix(prefix).unwrap_or(tensor);
+            let names = match MODULES.iter().find(|(module, _)| name.contains(module)) {
+                Some((module, held)) => held.iter().map(|part| name.replace(module, part)).collect(),
+                None => vec![name.to_owned()],
             };
             let count = names.len();
             parts.extend(

@@ -31,13 +31,19 @@ impl Safetensors {
     pub fn open(paths: &[PathBuf]) -> Result<Self, PackError> {
         let mut checkpoint = Self { files: Vec::new(), tensors: HashMap::new() };
         for path in paths {
-            checkpoint.add(path).map_err(|error| PackError::unusable(path, error))?;
+            checkpoint.add(path, "").map_err(|error| PackError::unusable(path, error))?;
         }
         Ok(checkpoint)
     }
 
+    /// Adds the file of a module that is saved in a folder of its own. Its tensors' names follow the folder's.
+    pub fn with_module(mut self, folder: &str, path: &Path) -> Result<Self, PackError> {
+        self.add(path, &format!("{folder}.")).map_err(|error| PackError::unusable(path, error))?;
+        Ok(self)
+    }
+
     /// The map serves only the index. Tensors are read, so that they do not stay resident.
-    fn add(&mut self, path: &Path) -> candle_core::Result<()> {
+    fn add(&mut self, path: &Path, prefix: &str) -> candle_core::Result<()> {
         let map = MappedFile::open(path)?;
         for (name, view) in SliceSafetensors::new(&map)?.tensors() {
             let float = DType::try_from(view.dtype())
@@ -49,7 +55,7 @@ impl Safetensors {
                 shape: view.shape().to_vec(),
                 dtype: float.ok_or_else(|| format!("{:?}", view.dtype())),
             };
-            if self.tensors.insert(name.clone(), stored).is_some() {
+            if self.tensors.insert(format!("{prefix}{name}"), stored).is_some() {
                 candle_core::bail!("its tensor `{name}` is in another shard too");
             }
         }

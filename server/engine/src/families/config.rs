@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tealight_kernels::{KvShape, PAGE_TOKENS};
 
-use super::{FAMILIES, Family};
+use super::{Activation, FAMILIES, Family};
 
 /// Far above any real model, and low enough that no size computed from them overflows.
-const MAX_WIDTH: usize = 1 << 21;
+pub(super) const MAX_WIDTH: usize = 1 << 21;
 pub(super) const MAX_COUNT: usize = 1 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,13 +96,6 @@ impl Rope {
             (*cosine, *sine) = (cos as f32 * self.magnitude, sin as f32 * self.magnitude);
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Activation {
-    Silu,
-    GeluTanh,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,14 +1,22 @@
-//! The model families: what sets each apart, beyond the values in its config.json.
+//! The model families: what sets each apart, beyond the values in its config.json. These are the language models,
+//! and `encoder/` has the others.
 
+mod activation;
 mod config;
+mod design;
+mod encoder;
 mod granite;
 mod rope;
 mod transformers;
 
 use serde_json::{Value, json};
 
-pub(crate) use self::config::{Activation, Folded, shown};
+pub(crate) use self::activation::Activation;
 pub use self::config::{ConfigError, ModelConfig};
+pub(crate) use self::config::{Folded, shown};
+pub use self::design::{Design, DesignError, Role};
+pub use self::encoder::EncoderConfig;
+pub(crate) use self::encoder::{HeadStep, OFFSET_BUCKETS, Pooling, Structure, offset_bucket};
 
 pub(crate) struct Family {
     pub model_type: &'static str,
@@ -173,13 +181,11 @@ impl Family {
         let family = FAMILIES.iter().find(|family| label(family).eq_ignore_ascii_case(name));
         family.ok_or_else(|| ConfigError::unsupported("architecture", name, FAMILIES.iter().map(label)))
     }
+}
 
-    /// Gives each key that `config` omits the value that transformers would.
-    pub fn fill_in(&self, config: &mut serde_json::Map<String, Value>) {
-        for defaults in [(self.defaults)(), (LLAMA.defaults)()] {
-            for (key, value) in defaults.as_object().into_iter().flatten() {
-                config.entry(key).or_insert_with(|| value.clone());
-            }
-        }
+/// Gives each key that `config` omits the value of the first of `defaults` that has one.
+fn fill_in(config: &mut serde_json::Map<String, Value>, defaults: [Value; 2]) {
+    for (key, value) in defaults.iter().filter_map(Value::as_object).flatten() {
+        config.entry(key).or_insert_with(|| value.clone());
     }
 }

@@ -5,21 +5,13 @@ use std::num::NonZeroUsize;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::config::{Activation, ConfigError, LayerConfig, MAX_COUNT, ModelConfig, check_size, shown, typed};
+use super::config::{ConfigError, LayerConfig, MAX_COUNT, ModelConfig, check_size, shown, typed};
 use super::granite::{Multipliers, restate_hybrid};
 use super::rope::RopeSettings;
-use super::{Biases, Family, Folded, Windows};
+use super::{Activation, Biases, Family, Folded, LLAMA, Windows, fill_in};
 
-const FULL: &str = "full_attention";
-const SLIDING: &str = "sliding_attention";
-
-const ACTIVATIONS: [(&str, Activation); 5] = [
-    ("silu", Activation::Silu),
-    ("swish", Activation::Silu),
-    ("gelu_pytorch_tanh", Activation::GeluTanh),
-    ("gelu_new", Activation::GeluTanh),
-    ("gelu_fast", Activation::GeluTanh),
-];
+pub(super) const FULL: &str = "full_attention";
+pub(super) const SLIDING: &str = "sliding_attention";
 
 /// The keys that shape the model, once the family's defaults are filled in.
 #[derive(Deserialize)]
@@ -58,7 +50,7 @@ impl ModelConfig {
     }
 
     pub(crate) fn of_family(family: &Family, mut config: Map<String, Value>) -> Result<Self, ConfigError> {
-        family.fill_in(&mut config);
+        fill_in(&mut config, [(family.defaults)(), (LLAMA.defaults)()]);
         if family.hybrid {
             restate_hybrid(&mut config)?;
         }
@@ -91,7 +83,7 @@ impl ModelConfig {
             output_norms: family.gemma_norms,
             embedding_scale: if family.gemma_norms { (saved.hidden_size as f32).sqrt() } else { 1.0 },
             attention_scale: 1.0 / query_scalar.unwrap_or(head_dim as f32).sqrt(),
-            activation: activation(&shown(&config[family.activation_key]))?,
+            activation: Activation::of_decoder(&shown(&config[family.activation_key]))?,
             qkv_bias: attention_bias || family.biases == Biases::Qkv,
             attention_output_bias: attention_bias,
             mlp_bias: family.biases == Biases::Configured && saved.mlp_bias == Some(true),
@@ -127,12 +119,6 @@ fn family_of(config: &Map<String, Value>) -> Result<&'static Family, ConfigError
 }
 
 fn refuse_other_mathematics(config: &Value) -> Result<(), ConfigError> {
-    let quantization = &config["quantization_config"];
-    if !quantization.is_null() {
-        let method = quantization.get("quant_method").map_or("quantization_config".into(), shown);
-        return Err(ConfigError::Quantized(method));
-    }
-    // Each is harmless when it is null, or has the value here.
     let settings = [
         ("/attn_logit_softcapping", json!(null)),
         ("/final_logit_softcapping", json!(null)),
@@ -141,17 +127,25 @@ fn refuse_other_mathematics(config: &Value) -> Result<(), ConfigError> {
         ("/per_layer_config", json!({})),
         ("/auto_map/AutoModelForCausalLM", json!(null)),
     ];
+    refuse_settings(config, settings)
+}
+
+/// Refuses quantized weights too. Each of `settings` is harmless when it is null, or has the value there.
+pub(super) fn refuse_settings(
+    config: &Value,
+    settings: impl IntoIterator<Item = (&'static str, Value)>,
+) -> Result<(), ConfigError> {
+    let quantization = &config["quantization_config"];
+    if !quantization.is_null() {
+        let method = quantization.get("quant_method").map_or("quantization_config".into(), shown);
+        return Err(ConfigError::Quantized(method));
+    }
     for (pointer, harmless) in settings {
         if let Some(value) = config.pointer(pointer).filter(|value| !value.is_null() && **value != harmless) {
             return Err(ConfigError::setting(&pointer[1..].replace('/', "."), value));
         }
     }
     Ok(())
-}
-
-fn activation(name: &str) -> Result<Activation, ConfigError> {
-    let found = ACTIVATIONS.iter().find(|(known, _)| *known == name).map(|(_, activation)| *activation);
-    found.ok_or_else(|| ConfigError::unsupported("activation", name, ACTIVATIONS.map(|(name, _)| name)))
 }
 
 impl Saved {
@@ -226,6 +220,6 @@ impl Saved {
     }
 }
 
-fn entry<'a, T>(key: &str, list: &'a [T], layer: usize) -> Result<&'a T, ConfigError> {
+pub(super) fn entry<'a, T>(key: &str, list: &'a [T], layer: usize) -> Result<&'a T, ConfigError> {
     list.get(layer).ok_or_else(|| ConfigError::Inconsistent(format!("{key} has no entry for layer {layer}")))
 }

@@ -119,6 +119,21 @@ impl Container {
     pub fn data(&self) -> &[u8] {
         &self.file[self.data_start..]
     }
+
+    /// For a model whose configuration implies `data_len` bytes of weights.
+    pub fn prepare_for(&self, data_len: usize, path: &Path) -> Result<(), PackError> {
+        if data_len != self.data().len() {
+            return Err(PackError::unusable(path, "its data does not fit its configuration; pack it again"));
+        }
+        self.file.prefer_huge_pages();
+        Ok(())
+    }
+
+    pub fn make_resident(&self) {
+        const SMALLEST_PAGE: usize = 4096;
+        let pages = self.file.iter().step_by(SMALLEST_PAGE);
+        std::hint::black_box(pages.fold(0, |all, byte| all ^ byte));
+    }
 }
 
 fn check(kind: Kind, bytes: &[u8]) -> Result<(Preamble, &[u8]), String> {

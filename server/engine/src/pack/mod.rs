@@ -1,32 +1,38 @@
 //! A pack, mapped and ready to compute with.
 
 pub(crate) mod container;
-pub(crate) mod layout;
+pub(crate) mod decoder_layout;
+pub(crate) mod encoder;
+pub(crate) mod encoder_layout;
 mod precision;
+pub(crate) mod sections;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tealight_kernels::{MappedFile, Matrix, Norm};
+use tealight_kernels::MappedFile;
 
 use self::container::{Checksum, Container, Kind};
 pub use self::container::{PACK_VERSION, PackError};
-use self::layout::{Gains, Layout, Projection};
+use self::decoder_layout::Layout;
+pub use self::encoder::EncoderModel;
 pub use self::precision::Precision;
-use crate::families::ModelConfig;
+use self::sections::Sections;
+use crate::families::{Design, ModelConfig};
 
 pub(crate) const KIND: Kind = *b"TEALIGHT";
+const IN_MEMORY: &str = "the pack in memory";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Header {
-    pub config: ModelConfig,
+pub(crate) struct Header<C> {
+    pub config: C,
     pub precision: Precision,
 }
 
 pub struct Model {
-    header: Header,
-    container: Container,
+    header: Header<ModelConfig>,
+    pub(crate) container: Container,
     pub(crate) layout: Layout,
 }
 
@@ -37,20 +43,16 @@ impl Model {
     }
 
     pub(crate) fn in_memory(pack: MappedFile) -> Result<Self, PackError> {
-        let name = Path::new("the pack in memory");
-        Self::new(Container::read(KIND, pack, name)?, name)
+        Self::new(Container::read(KIND, pack, IN_MEMORY.as_ref())?, IN_MEMORY.as_ref())
     }
 
     fn new(
-        (Header { config, precision }, container): (Header, Container),
+        (Header { config, precision }, container): (Header<ModelConfig>, Container),
         pack: &Path,
     ) -> Result<Self, PackError> {
         let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
         let layout = Layout::of_version(&config, precision, container.version);
-        if layout.bytes != container.data().len() {
-            return Err(PackError::unusable(pack, "its data does not fit its configuration; pack it again"));
-        }
-        container.file.prefer_huge_pages();
+        container.prepare_for(layout.sections.bytes, pack)?;
         Ok(Self { header: Header { config, precision }, container, layout })
     }
 
@@ -64,9 +66,7 @@ impl Model {
 
     /// Reads all the weights now, so that no request waits for the disk.
     pub fn make_resident(&self) {
-        const SMALLEST_PAGE: usize = 4096;
-        let pages = self.container.file.iter().step_by(SMALLEST_PAGE);
-        std::hint::black_box(pages.fold(0, |all, byte| all ^ byte));
+        self.container.make_resident();
     }
 
     /// Tells models apart, fine-tunes too, from the header and the start of each layer's first matrix.
@@ -75,13 +75,49 @@ impl Model {
         let samples = starts.map(|matrix| &matrix[..matrix.len().min(8192)]);
         samples.fold(Sha256::new_with_prefix(self.container.checksum), Sha256::chain_update).finalize().into()
     }
+}
 
-    pub(crate) fn matrix(&self, projection: &Projection) -> Matrix<'_> {
-        Matrix::new(projection.shape, &self.container.data()[projection.bytes.clone()])
+impl Design {
+    /// What a pack of any kind holds. It checks what opening the pack checks.
+    pub fn of_pack(pack: &Path) -> Result<(Self, Precision), PackError> {
+        let file = MappedFile::open(pack).map_err(|error| PackError::unusable(pack, error))?;
+        if file.starts_with(&encoder::KIND) {
+            let model = EncoderModel::new(Container::read(encoder::KIND, file, pack)?, pack)?;
+            return Ok((Self::Encoder(model.config().clone()), model.precision()));
+        }
+        let model = Model::new(Container::read(KIND, file, pack)?, pack)?;
+        Ok((Self::Language(model.header.config), model.header.precision))
     }
 
-    pub(crate) fn norm(&self, gains: &Gains) -> Norm<'_> {
-        let gains = bytemuck::cast_slice(&self.container.data()[gains.bytes.clone()]);
-        Norm { gains, epsilon: self.config().norm_epsilon }
+    /// Those that it can be packed at.
+    pub fn precisions(&self) -> &'static [Precision] {
+        match self {
+            Self::Language(_) => &[Precision::Q8, Precision::Q4, Precision::F32],
+            Self::Encoder(_) => &[Precision::Q8, Precision::F32],
+        }
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.sections(Precision::F32).parameters()
+    }
+
+    pub(crate) fn sections(&self, precision: Precision) -> Sections {
+        match self {
+            Self::Language(config) => Layout::new(config, precision).sections,
+            Self::Encoder(config) => encoder_layout::Layout::new(config, precision).sections,
+        }
+    }
+
+    /// All of a pack that comes before its data.
+    pub(crate) fn pack_head(&self, precision: Precision, data_len: usize) -> Vec<u8> {
+        let mut head = Vec::new();
+        match self {
+            Self::Language(config) => container::write_head(KIND, &Header { config, precision }, data_len, &mut head),
+            Self::Encoder(config) => {
+                container::write_head(encoder::KIND, &Header { config, precision }, data_len, &mut head)
+            }
+        }
+        .expect("a configuration can be written to memory");
+        head
     }
 }

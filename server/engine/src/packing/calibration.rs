@@ -7,11 +7,12 @@ use std::collections::HashMap;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS, Span};
+use tealight_kernels::{Cpu, KvCache, MappedFile, PAGE_TOKENS, Span};
 
-use crate::forward::{Batch, Decoder, Scratch};
-use crate::pack::layout::Projection;
-use crate::pack::{Model, PackError};
+use crate::families::Design;
+use crate::forward::{Batch, Decoder, EncoderInput, Probe, Scratch, encoder};
+use crate::pack::sections::Projection;
+use crate::pack::{EncoderModel, Model, PackError};
 
 /// Balancing by this many lowers SmolLM2-135M's error by a quarter at q8, and by two fifths at q4.
 const PROBE_TOKENS: usize = 128;
@@ -21,23 +22,20 @@ const PROBE_TOKENS: usize = 128;
 pub(crate) struct InputSizes(HashMap<usize, Vec<f32>>);
 
 impl InputSizes {
-    pub fn measure(model: &Model, mut cpu: Cpu) -> Result<Self, PackError> {
-        let (config, mut random) = (model.config(), ChaCha8Rng::seed_from_u64(0));
+    /// `rough` is a pack of `design`.
+    pub fn measure(design: &Design, rough: MappedFile, mut cpu: Cpu) -> Result<Self, PackError> {
+        let (mut sizes, mut random) = (Self::default(), ChaCha8Rng::seed_from_u64(0));
         // Vocabularies begin with their commonest tokens, which the cube favours.
-        let mut token = || {
+        let token = |_| {
             let fraction: f64 = random.random();
-            (fraction * fraction * fraction * config.vocab_size as f64) as u32
+            (fraction * fraction * fraction * design.vocab_size() as f64) as u32
         };
-        let pages: Vec<u32> = (0..(PROBE_TOKENS / PAGE_TOKENS) as u32).collect();
-        let mut batch = Batch::default();
-        batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, (0..PROBE_TOKENS).map(|_| token()), 0);
-
-        let (mut cache, mut scratch) = (KvCache::new(config.kv_shape(), pages.len())?, Scratch::default());
-        let mut sizes = Self::default();
-        Decoder::new(model, &mut cpu, &mut cache, &mut scratch)
-            .probed_by(&mut |projection, rows| sizes.record(projection, rows))
-            .forward(&batch)?;
-        sizes.record(&model.layout.head, scratch.outputs());
+        let tokens = (0..PROBE_TOKENS).map(token).collect();
+        let probe: Probe = &mut |projection, rows| sizes.record(projection, rows);
+        match design {
+            Design::Language(_) => probe_decoder(&Model::in_memory(rough)?, tokens, &mut cpu, probe)?,
+            Design::Encoder(_) => probe_encoder(&EncoderModel::in_memory(rough)?, tokens, &mut cpu, probe)?,
+        }
         Ok(sizes)
     }
 
@@ -55,4 +53,20 @@ impl InputSizes {
         let sizes = self.0.get(&projection.index)?;
         sizes.iter().all(|size| size.is_finite()).then_some(sizes)
     }
+}
+
+fn probe_decoder(model: &Model, tokens: Vec<u32>, cpu: &mut Cpu, probe: Probe) -> Result<(), PackError> {
+    let pages: Vec<u32> = (0..(PROBE_TOKENS / PAGE_TOKENS) as u32).collect();
+    let mut batch = Batch::default();
+    batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, tokens.into_iter(), 0);
+    let (mut cache, mut scratch) = (KvCache::new(model.config().kv_shape(), pages.len())?, Scratch::default());
+    Decoder::new(model, cpu, &mut cache, &mut scratch).probed_by(probe).forward(&batch)?;
+    probe(&model.layout.head, scratch.outputs());
+    Ok(())
+}
+
+fn probe_encoder(model: &EncoderModel, tokens: Vec<u32>, cpu: &mut Cpu, probe: Probe) -> Result<(), PackError> {
+    let inputs = Vec::from_iter(tokens.chunks(model.config().max_tokens).map(|tokens| EncoderInput::new(tokens.into())));
+    encoder::Pass::new(model, cpu, &mut encoder::Scratch::default(), Some(probe)).run(&inputs)?;
+    Ok(())
 }

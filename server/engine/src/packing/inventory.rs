@@ -3,23 +3,25 @@
 use std::collections::BTreeSet;
 
 use crate::checkpoint::{EMBEDDING, HEAD, Weights};
-use crate::families::ModelConfig;
+use crate::families::Design;
 use crate::pack::PackError;
-use crate::pack::layout::{Layout, Section};
+use crate::pack::sections::Sections;
 
 const COMPARED_ROWS: usize = 1024;
 
-/// A tensor that nothing reads means that the configuration describes another model.
-pub(crate) fn check(config: &ModelConfig, layout: &Layout, weights: &dyn Weights) -> Result<(), PackError> {
+/// A tensor that nothing reads means that a language model's configuration describes another model. An encoder's
+/// checkpoint often keeps the heads of its training.
+pub(crate) fn check(design: &Design, sections: &Sections, weights: &dyn Weights) -> Result<(), PackError> {
     let mut unread = BTreeSet::from_iter(weights.names());
     // Older versions of transformers saved these, and all versions compute them afresh.
     unread.retain(|name| !name.ends_with("rotary_emb.inv_freq"));
-    for name in layout.sections.iter().flat_map(tensor_names) {
+    for name in sections.tensors() {
         if !unread.remove(name.as_str()) {
             let hint = if name == HEAD { ", and tie_word_embeddings is not set" } else { "" };
             return Err(PackError::tensor(&name, format!("is missing{hint}")));
         }
     }
+    let Some(config) = design.language() else { return Ok(()) };
     if config.tied_head && unread.remove(HEAD) && !head_repeats_embedding(weights)? {
         let problem =
             "differs from the embedding that it is tied to; set tie_word_embeddings to false to use it";
@@ -30,17 +32,6 @@ pub(crate) fn check(config: &ModelConfig, layout: &Layout, weights: &dyn Weights
             format!("has no place in the {} model that the configuration describes", config.architecture);
         Err(PackError::tensor(name, problem))
     })
-}
-
-fn tensor_names(section: &Section) -> Vec<String> {
-    match section {
-        Section::Gains(gains) => vec![format!("{}.weight", gains.name)],
-        Section::Projection(projection) => {
-            let kinds: &[&str] = if projection.shape.bias { &["weight", "bias"] } else { &["weight"] };
-            let parts = projection.parts.iter();
-            parts.flat_map(|(name, _)| kinds.iter().map(move |kind| format!("{name}.{kind}"))).collect()
-        }
-    }
 }
 
 fn head_repeats_embedding(weights: &dyn Weights) -> Result<bool, PackError> {

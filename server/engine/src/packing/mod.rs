@@ -10,16 +10,16 @@ use std::{
 };
 
 use tealight_kernels::{
-    ColumnEnergy, Cpu, InstructionSet, MappedFile, MatrixPacker, PANEL_OUTPUTS, interleave_gated,
+    ColumnEnergy, Cpu, Format, InstructionSet, MappedFile, MatrixPacker, PANEL_OUTPUTS, interleave_gated,
 };
 
 use self::calibration::InputSizes;
 pub use self::warm::bake_prefixes;
 use crate::checkpoint::{Unfused, Weights};
-use crate::families::ModelConfig;
-use crate::pack::container::{self, ALIGNMENT};
-use crate::pack::layout::{Gains, Layout, Projection, Section};
-use crate::pack::{Header, KIND, Model, PackError, Precision};
+use crate::families::{ConfigError, Design, ModelConfig};
+use crate::pack::container::ALIGNMENT;
+use crate::pack::sections::{Floats, Projection, Section, Sections};
+use crate::pack::{PackError, Precision};
 
 /// A lone tensor is read this many rows at a time, since an embedding can be most of a model.
 const SLICE_ROWS: usize = 64 * PANEL_OUTPUTS;
@@ -28,10 +28,7 @@ const ROUGH_SHARE: f64 = 0.35;
 
 /// The size in bytes of the file that [`pack`] writes.
 pub fn packed_size(config: &ModelConfig, precision: Precision) -> u64 {
-    let (mut head, data_len) = (Vec::new(), Layout::new(config, precision).bytes);
-    container::write_head(KIND, &Header { config: config.clone(), precision }, data_len, &mut head)
-        .expect("a configuration can be written to memory");
-    (head.len() + data_len) as u64
+    Design::Language(config.clone()).packed_size(precision)
 }
 
 /// The bytes are the same on every machine.
@@ -54,44 +51,75 @@ pub fn pack_with_progress(
     out: &mut dyn Write,
     progress: &dyn Fn(f64),
 ) -> Result<(), PackError> {
-    let checkpoint = Checkpoint { weights: &Unfused::new(weights), config };
-    inventory::check(config, &Layout::new(config, precision), checkpoint.weights)?;
-    let header = Header { config: config.clone(), precision };
-    if precision == Precision::F32 {
-        return write(&header, &checkpoint, None, out, progress);
+    Design::Language(config.clone()).pack(weights, precision, out, progress)
+}
+
+impl Design {
+    /// The size in bytes of the file that [`Self::pack`] writes.
+    pub fn packed_size(&self, precision: Precision) -> u64 {
+        let data_len = self.sections(precision).bytes;
+        (self.pack_head(precision, data_len).len() + data_len) as u64
     }
-    let rough = MappedFile::in_memory(packed_size(config, precision) as usize, |mut memory| {
-        write(&header, &checkpoint, None, &mut memory, &|done| progress(done * ROUGH_SHARE))
-    })?;
-    let input_sizes = InputSizes::measure(&Model::in_memory(rough)?, fastest_cpu()?)?;
-    write(&header, &checkpoint, Some(&input_sizes), out, &|done| {
-        progress(1.0 - (1.0 - done) * (1.0 - ROUGH_SHARE))
-    })
+
+    pub fn check_precision(&self, precision: Precision) -> Result<(), ConfigError> {
+        if self.precisions().contains(&precision) {
+            return Ok(());
+        }
+        let supported = Vec::from_iter(self.precisions().iter().map(Precision::to_string));
+        Err(ConfigError::unsupported("encoder precision", precision.to_string(), supported.iter().map(String::as_str)))
+    }
+
+    /// As [`pack_with_progress`], for a model of any kind.
+    pub fn pack(
+        &self,
+        weights: &dyn Weights,
+        precision: Precision,
+        out: &mut dyn Write,
+        progress: &dyn Fn(f64),
+    ) -> Result<(), PackError> {
+        self.check_precision(precision)?;
+        let prefix = self.encoder().map_or("", |config| config.family().prefix);
+        let checkpoint = Checkpoint { weights: &Unfused::new(weights, prefix), config: self.body() };
+        let sections = self.sections(precision);
+        inventory::check(self, &sections, checkpoint.weights)?;
+        let head = self.pack_head(precision, sections.bytes);
+        let write = |input_sizes: Option<&InputSizes>, out: &mut dyn Write, progress: &dyn Fn(f64)| {
+            out.write_all(&head)?;
+            write_sections(&sections, &checkpoint, input_sizes, out, progress)
+        };
+        if precision == Precision::F32 {
+            return write(None, out, progress);
+        }
+        let rough = MappedFile::in_memory(head.len() + sections.bytes, |mut memory| {
+            write(None, &mut memory, &|done| progress(done * ROUGH_SHARE))
+        })?;
+        let input_sizes = InputSizes::measure(self, rough, fastest_cpu()?)?;
+        write(Some(&input_sizes), out, &|done| progress(1.0 - (1.0 - done) * (1.0 - ROUGH_SHARE)))
+    }
 }
 
 fn fastest_cpu() -> io::Result<Cpu> {
     Cpu::new(InstructionSet::fastest(), num_cpus::get())
 }
 
-fn write(
-    header: &Header,
+fn write_sections(
+    sections: &Sections,
     checkpoint: &Checkpoint,
     input_sizes: Option<&InputSizes>,
     out: &mut dyn Write,
     progress: &dyn Fn(f64),
 ) -> Result<(), PackError> {
-    let (layout, mut cpu) = (Layout::new(&header.config, header.precision), fastest_cpu()?);
-    container::write_head(KIND, header, layout.bytes, out)?;
-    for section in &layout.sections {
+    let mut cpu = fastest_cpu()?;
+    for section in &sections.all {
         match section {
-            Section::Gains(gains) => {
-                let mut values = checkpoint.gains(gains)?;
+            Section::Floats(floats) => {
+                let mut values = checkpoint.floats(floats)?;
                 values.resize(values.len().next_multiple_of(ALIGNMENT / size_of::<f32>()), 0.0);
                 out.write_all(bytemuck::cast_slice(&values))?;
             }
             Section::Projection(projection) => {
                 write_projection(checkpoint, projection, input_sizes, &mut cpu, out)?;
-                progress(projection.bytes.end as f64 / layout.bytes as f64);
+                progress(projection.bytes.end as f64 / sections.bytes as f64);
             }
         }
     }
@@ -115,7 +143,7 @@ fn write_projection(
     let read = |slice: &Option<Range<usize>>| checkpoint.joined(projection, "weight", &[shape.inputs], slice);
 
     let first = read(&slices[0])?;
-    let mut packer = match input_sizes {
+    let mut packer = match input_sizes.filter(|_| shape.format != Format::F32) {
         None => MatrixPacker::plain(*shape),
         Some(input_sizes) => {
             let mut energy = ColumnEnergy::new(shape.inputs);
@@ -156,9 +184,9 @@ impl Checkpoint<'_> {
         Ok(values)
     }
 
-    fn gains(&self, gains: &Gains) -> Result<Vec<f32>, PackError> {
-        let stored = self.read(&format!("{}.weight", gains.name), &[gains.len], 0..gains.len)?;
-        Ok(stored.iter().map(|gain| gain + self.config.norm_offset).collect())
+    fn floats(&self, floats: &Floats) -> Result<Vec<f32>, PackError> {
+        let stored = self.read(&floats.tensor, &floats.shape, 0..floats.shape[0])?;
+        Ok(stored.iter().map(|value| value + floats.offset).collect())
     }
 
     /// The `weight` or `bias` of a projection's parts, in packed order: all rows, or a slice.

@@ -1,6 +1,7 @@
 //! The handle that callers hold: it checks requests, bounds the queue and starts the thread.
 
 mod compute;
+mod encoder;
 mod job;
 mod outbox;
 mod request;
@@ -17,6 +18,7 @@ use tealight_kernels::{InstructionSet, KvCache, PAGE_TOKENS};
 use tokio::sync::oneshot;
 
 pub use self::compute::{Compute, Turn};
+pub use self::encoder::{EncodeError, Encoder};
 use self::job::Job;
 pub use self::request::{Event, Events, Finish, FinishReason, Prefill, PromptScoring, Request, SubmitError};
 pub use self::shared::Stats;

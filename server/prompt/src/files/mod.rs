@@ -6,3 +6,4 @@ pub mod python_json;
 pub mod settings;
 pub mod sources;
 pub mod text;
+mod vocab_txt;

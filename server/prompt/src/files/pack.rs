@@ -10,7 +10,7 @@ const SECTIONS: usize = Section::Merges as usize + 1;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Section {
-    /// JSON: the template, end tokens and sampling defaults.
+    /// JSON: the template, end tokens and sampling defaults. For an encoder, what goes around a pair of texts.
     Settings,
     /// JSON: the tokenizer's stages around its vocabulary.
     Stages,
@@ -26,7 +26,8 @@ pub(crate) enum Section {
     Characters,
     /// Where each left token's rows start in `Merges`, and where the last one's end.
     MergeStarts,
-    /// Rows of right token, rank and merged token, sorted by left and then right token.
+    /// Rows of right token, rank and merged token, sorted by left and then right token. For a unigram model,
+    /// each token's score as an `f64`.
     Merges,
 }
 

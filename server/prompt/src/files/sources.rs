@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{python_json, text};
+use super::{python_json, text, vocab_txt};
 use crate::LoadError;
 use crate::files::pack::{PackWriter, Section};
 use crate::files::settings::{ChatSettings, SamplingDefaults, Settings};
+use crate::reader::PairFrame;
 use crate::template::{Template, portable};
 use crate::tokenizer::{Tokenizer, TokenizerFile};
 
 const TOKENIZER: &str = "tokenizer.json";
+/// An encoder may have this in place of a tokenizer.json.
+pub const VOCAB_FILE: &str = "vocab.txt";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
@@ -50,6 +53,14 @@ pub struct Sources {
 impl Sources {
     pub fn read(folder: &Path) -> Result<Self, LoadError> {
         Self::around(&folder.join(TOKENIZER))
+    }
+
+    /// For a folder that has a [`VOCAB_FILE`] and no tokenizer.json.
+    pub fn read_vocab(folder: &Path) -> Result<Self, LoadError> {
+        let sources = Self::with_tokenizer(String::new(), folder)?;
+        let config = parse(TOKENIZER_CONFIG, &sources.tokenizer_config)?;
+        let tokenizer = vocab_txt::tokenizer_json(&required(folder.join(VOCAB_FILE))?, &config);
+        Ok(Self { tokenizer: tokenizer.map_err(|why| LoadError::unusable(VOCAB_FILE, why))?, ..sources })
     }
 
     /// A tokenizer of any name, and the other files that lie beside it.
@@ -117,14 +128,27 @@ impl Sources {
 
     /// The bytes of the file that [`Prompter::open`](crate::Prompter::open) maps.
     pub fn pack(&self) -> Result<Vec<u8>, LoadError> {
-        let ((tokenizer, settings), mut pack) = (self.parse()?, PackWriter::default());
-        let unusable = |reason| LoadError::unusable(TOKENIZER, reason);
-        tokenizer.write(&mut pack).map_err(unusable)?;
-        pack.bytes(Section::Settings, json!(settings).to_string());
-        let bytes = pack.finish();
-        // A tokenizer that fails only in use is refused now, and not by the server that is given the pack.
-        Tokenizer::try_out(bytes.clone()).map_err(|why| unusable(why.to_string()))?;
-        Ok(bytes)
+        let (tokenizer, settings) = self.parse()?;
+        write_pack(&tokenizer, &json!(settings))
+    }
+
+    pub fn check_for_encoder(&self) -> Result<(), LoadError> {
+        self.parse_for_encoder().map(drop)
+    }
+
+    /// The bytes of the file that [`Reader::open`](crate::Reader::open) maps.
+    pub fn pack_for_encoder(&self) -> Result<Vec<u8>, LoadError> {
+        let (tokenizer, pair) = self.parse_for_encoder()?;
+        write_pack(&tokenizer, &json!(pair))
+    }
+
+    fn parse_for_encoder(&self) -> Result<(TokenizerFile, PairFrame), LoadError> {
+        let inputs = parse(TOKENIZER_CONFIG, &self.tokenizer_config)?["model_input_names"].take();
+        let has_segments = inputs.as_array().is_none_or(|names| names.contains(&json!("token_type_ids")));
+        let unusable = |why| LoadError::unusable(TOKENIZER, why);
+        let tokenizer = TokenizerFile::parse_for_encoder(&self.tokenizer).map_err(unusable)?;
+        let pair = tokenizer.pair_frame(has_segments).map_err(unusable)?;
+        Ok((tokenizer, pair))
     }
 
     /// The chat template alone, which works beside a tokenizer of any kind. `None` if the model has none.
@@ -171,6 +195,16 @@ impl Sources {
     }
 }
 
+fn write_pack(tokenizer: &TokenizerFile, settings: &Value) -> Result<Vec<u8>, LoadError> {
+    let (mut pack, unusable) = (PackWriter::default(), |reason| LoadError::unusable(TOKENIZER, reason));
+    tokenizer.write(&mut pack).map_err(unusable)?;
+    pack.bytes(Section::Settings, settings.to_string());
+    let bytes = pack.finish();
+    // A tokenizer that fails only in use is refused now, and not by the server that is given the pack.
+    Tokenizer::try_out(bytes.clone()).map_err(|why| unusable(why.to_string()))?;
+    Ok(bytes)
+}
+
 fn required(path: PathBuf) -> Result<String, LoadError> {
     text::read(&path).map_err(|cause| LoadError::Read { path, cause })
 }
@@ -200,7 +234,7 @@ fn end_tokens(eos_token: Option<u32>, config: &Value, generation: &Value) -> Vec
     ids.into_iter().filter(|&id| u64::from(id) < rows).collect()
 }
 
-fn token_text(token: &Value) -> Option<&str> {
+pub(super) fn token_text(token: &Value) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
 }
 

@@ -1,30 +1,9 @@
-//! Byte-pair encoding of one word, over a mapped vocabulary.
+//! Byte-pair encoding of one word.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
-use std::path::{Path, PathBuf};
+use std::collections::BinaryHeap;
 
-use serde::{Deserialize, Serialize};
-use tokenizers::Token;
-use tokenizers::models::bpe::BpeTrainer;
-
-use super::vocabulary::Vocabulary;
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Rules {
-    /// A word that is itself a token is never split, whatever the merges say.
-    pub whole_words_first: bool,
-    /// The token of each byte, for characters outside the vocabulary. Empty if there is no such fallback.
-    pub byte_tokens: Vec<Option<u32>>,
-    pub unknown: Option<u32>,
-    /// A run of unknown characters becomes one token.
-    pub fuse_unknown: bool,
-}
-
-pub(super) struct Bpe {
-    pub vocabulary: Vocabulary,
-    pub rules: Rules,
-}
+use super::words::Words;
 
 /// A link in the chain of a word's tokens. A link that was merged away has no `next`.
 struct Link {
@@ -33,10 +12,9 @@ struct Link {
     next: Option<usize>,
 }
 
-impl Bpe {
-    pub fn encode_word(&self, word: &str) -> Vec<u32> {
-        let whole = self.rules.whole_words_first.then(|| self.vocabulary.id(word)).flatten();
-        match whole.filter(|id| self.vocabulary.kind(*id).is_mergeable()) {
+impl Words {
+    pub(super) fn merged_pieces(&self, word: &str) -> Vec<u32> {
+        match self.rules.whole_words_first.then(|| self.whole(word)).flatten() {
             Some(id) => vec![id],
             None => self.merge(&self.characters(word)),
         }
@@ -45,20 +23,12 @@ impl Bpe {
     fn characters(&self, word: &str) -> Vec<u32> {
         let mut ids = Vec::with_capacity(word.len());
         for character in word.chars() {
-            if let Some(id) = self.vocabulary.character(character) {
-                ids.push(id);
-            } else if let Some(bytes) = self.byte_tokens(character) {
-                ids.extend(bytes);
-            } else if !(self.rules.fuse_unknown && ids.last() == self.rules.unknown.as_ref()) {
-                ids.extend(self.rules.unknown);
+            match self.vocabulary.character(character) {
+                Some(id) => ids.push(id),
+                None => self.push_unknown(character, &mut ids),
             }
         }
         ids
-    }
-
-    fn byte_tokens(&self, character: char) -> Option<Vec<u32>> {
-        let token = |byte| *self.rules.byte_tokens.get(usize::from(byte))?;
-        character.encode_utf8(&mut [0; 4]).bytes().map(token).collect()
     }
 
     /// Applies the lowest-ranked merge, leftmost first, until none is left. A heap keeps long words cheap,
@@ -89,38 +59,5 @@ impl Bpe {
             queue.extend(changed.into_iter().filter_map(|left| candidate(&chain, left?)));
         }
         std::iter::successors(chain.first(), |link| chain.get(link.next?)).map(|link| link.id).collect()
-    }
-}
-
-/// Lets the `tokenizers` crate run its other stages around this one. Only ids are filled in.
-impl tokenizers::Model for Bpe {
-    type Trainer = BpeTrainer;
-
-    fn tokenize(&self, word: &str) -> tokenizers::Result<Vec<Token>> {
-        Ok(self.encode_word(word).into_iter().map(|id| Token::new(id, String::new(), (0, 0))).collect())
-    }
-
-    fn token_to_id(&self, token: &str) -> Option<u32> {
-        self.vocabulary.id(token)
-    }
-
-    fn id_to_token(&self, id: u32) -> Option<String> {
-        Some(self.vocabulary.text(id).to_owned()).filter(|text| !text.is_empty())
-    }
-
-    fn get_vocab(&self) -> HashMap<String, u32> {
-        (0..self.vocabulary.size() as u32).filter_map(|id| Some((self.id_to_token(id)?, id))).collect()
-    }
-
-    fn get_vocab_size(&self) -> usize {
-        self.vocabulary.size()
-    }
-
-    fn save(&self, _: &Path, _: Option<&str>) -> tokenizers::Result<Vec<PathBuf>> {
-        Err("a packed vocabulary is read-only".into())
-    }
-
-    fn get_trainer(&self) -> BpeTrainer {
-        BpeTrainer::default()
     }
 }

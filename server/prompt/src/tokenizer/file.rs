@@ -1,21 +1,24 @@
 //! Reads tokenizer.json, and compiles it into the sections of a prompt pack.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokenizers::{
     AddedToken, Encoding, NormalizerWrapper, PostProcessor, PostProcessorWrapper, PreTokenizerWrapper, Token,
 };
 
-use super::bpe::Rules;
 use super::decode::Spelling;
 use super::guard::guarded;
+use super::model::{Merge, Model};
 use super::vocabulary::Kind;
+use super::words::Rules;
+use crate::reader::PairFrame;
 use crate::files::pack::{PackWriter, Section};
 
 /// Sixteen times Gemma's vocabulary, which is the largest in use.
 const MAX_ID: u32 = 1 << 22;
+const STAND_IN: u32 = u32::MAX;
 
 /// For each pair of tokens, its rank and the token that it makes.
 type Merges = BTreeMap<[u32; 2], [u32; 2]>;
@@ -52,53 +55,46 @@ struct NumberedToken {
     token: AddedToken,
 }
 
-#[derive(Deserialize)]
-struct Model {
-    vocab: HashMap<String, u32>,
-    merges: Vec<Merge>,
-    unk_token: Option<String>,
-    continuing_subword_prefix: Option<String>,
-    end_of_word_suffix: Option<String>,
-    fuse_unk: Option<bool>,
-    byte_fallback: Option<bool>,
-    ignore_merges: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Merge {
-    Spaced(String),
-    Pair(String, String),
-}
-
 impl TokenizerFile {
-    /// `specials` are the tokens that the model's other files call special.
+    /// A language model's. `specials` are the tokens that the model's other files call special.
     pub fn parse(json: &str, specials: &[&str]) -> Result<Self, String> {
-        let mut file: Self = guarded(|| Ok(serde_json::from_str(json)?))
-            .map_err(|error| unsupported_model(json).unwrap_or(error.to_string()))?;
-        let affixes = [&file.model.continuing_subword_prefix, &file.model.end_of_word_suffix];
-        if affixes.into_iter().flatten().any(|affix| !affix.is_empty()) {
-            return Err("continuing_subword_prefix and end_of_word_suffix are not supported".into());
+        let mut file = Self::parse_any(json)?;
+        if file.model.kind() != "BPE" {
+            return Err(format!("its model is {}, and only BPE is supported", file.model.kind()));
         }
         for &text in specials {
             if let Some(added) = file.added_tokens.iter_mut().find(|added| added.token.content == text) {
                 added.token.special = true;
-            } else if let Some(&id) = file.model.vocab.get(text) {
+            } else if let Some(&id) = file.model.vocab.ids.get(text) {
                 file.added_tokens.push(NumberedToken { id, token: AddedToken::from(text, true) });
             }
         }
         Ok(file)
     }
 
+    /// An encoder's, whose tokens are never turned back into text.
+    pub fn parse_for_encoder(json: &str) -> Result<Self, String> {
+        Ok(Self { decoder: json!({"decoders": []}), ..Self::parse_any(json)? })
+    }
+
+    fn parse_any(json: &str) -> Result<Self, String> {
+        let file: Self = guarded(|| Ok(serde_json::from_str(json)?)).map_err(|error| error.to_string())?;
+        file.model.method()?;
+        Ok(file)
+    }
+
     pub fn id(&self, text: &str) -> Option<u32> {
         let added = self.added_tokens.iter().find(|added| added.token.content == text);
-        added.map(|added| added.id).or_else(|| self.model.vocab.get(text).copied())
+        added.map(|added| added.id).or_else(|| self.model.vocab.ids.get(text).copied())
     }
 
     pub fn write(&self, pack: &mut PackWriter) -> Result<(), String> {
         let tokens = self.tokens()?;
         write_tokens(&tokens, pack);
-        write_merges(&self.merges()?, tokens.len(), pack);
+        match &self.model.vocab.scores[..] {
+            [] => write_merges(&self.merges()?, tokens.len(), pack),
+            scores => pack.bytes(Section::Merges, Vec::from_iter(scores.iter().flat_map(|score| score.to_le_bytes()))),
+        }
         let stages = serde_json::to_string(&self.stages(&tokens)?).map_err(|error| error.to_string())?;
         pack.bytes(Section::Stages, stages);
         Ok(())
@@ -106,13 +102,13 @@ impl TokenizerFile {
 
     /// Each id's text and kind. An id that the file skips is empty.
     fn tokens(&self) -> Result<Vec<(&str, Kind)>, String> {
-        let ids = self.model.vocab.values().chain(self.added_tokens.iter().map(|added| &added.id));
+        let ids = self.model.vocab.ids.values().chain(self.added_tokens.iter().map(|added| &added.id));
         let last = *ids.max().ok_or("its vocabulary is empty")?;
         if last > MAX_ID {
             return Err(format!("it has token id {last}, and the limit is {MAX_ID}"));
         }
         let mut tokens = vec![("", Kind::Added); last as usize + 1];
-        for (text, id) in &self.model.vocab {
+        for (text, id) in &self.model.vocab.ids {
             tokens[*id as usize] = (text, Kind::Learned);
         }
         for NumberedToken { id, token } in &self.added_tokens {
@@ -131,11 +127,11 @@ impl TokenizerFile {
         let specials: HashSet<_> =
             self.added_tokens.iter().filter(|a| a.token.special).map(|a| a.id).collect();
         let id = |text: &str| {
-            let id = self.model.vocab.get(text).copied();
+            let id = self.model.vocab.ids.get(text).copied();
             id.ok_or_else(|| format!("a merge needs {text:?}, which is not in the vocabulary"))
         };
         let mut merges = BTreeMap::new();
-        for (merge, rank) in self.model.merges.iter().zip(0..) {
+        for (merge, rank) in self.model.merges.iter().flatten().zip(0..) {
             let (left, right) = match merge {
                 Merge::Pair(left, right) => (left.as_str(), right.as_str()),
                 Merge::Spaced(pair) if pair.starts_with("#version") => continue,
@@ -150,38 +146,45 @@ impl TokenizerFile {
     }
 
     fn stages(&self, tokens: &[(&str, Kind)]) -> Result<Stages, String> {
-        let model = &self.model;
         let spelling = Spelling::of_decoder(&self.decoder)?;
-        let byte_tokens = (0..=u8::MAX).map(|byte| model.vocab.get(&format!("<{byte:#04X}>")).copied());
         let lengths = tokens.iter().map(|(text, kind)| spelling.bytes(text, *kind).len());
         Ok(Stages {
             normalizer: self.normalizer.clone(),
             pre_tokenizer: self.pre_tokenizer.clone(),
             added_tokens: self.added_tokens.iter().map(|added| added.token.clone()).collect(),
-            rules: Rules {
-                whole_words_first: model.ignore_merges == Some(true),
-                byte_tokens: if model.byte_fallback == Some(true) {
-                    byte_tokens.collect()
-                } else {
-                    Vec::new()
-                },
-                unknown: model.unk_token.as_deref().and_then(|text| self.id(text)),
-                fuse_unknown: model.fuse_unk == Some(true),
-            },
+            rules: self.model.rules(|text| self.id(text))?,
             frame: self.frame()?,
             longest_token_bytes: lengths.fold(1, usize::max),
             spelling,
         })
     }
 
-    /// Shows the post-processor one stand-in token, and sees what it puts around it.
     fn frame(&self) -> Result<[Vec<u32>; 2], String> {
-        let Some(processor) = &self.post_processor else { return Ok(Default::default()) };
-        let text = Encoding::from_tokens(vec![Token::new(u32::MAX, "x".into(), (0, 1))], 0);
-        let framed = guarded(|| processor.process(text, None, true)).map_err(|error| error.to_string())?;
-        let mut sides = framed.get_ids().split(|id| *id == u32::MAX);
-        Ok(std::array::from_fn(|_| sides.next().unwrap_or_default().to_vec()))
+        Ok(around_stand_ins(&self.processed(false)?))
     }
+
+    /// Without `has_segments`, the model is given no segment ids.
+    pub fn pair_frame(&self, has_segments: bool) -> Result<PairFrame, String> {
+        let pair = self.processed(true)?;
+        let parts: [Vec<u32>; 3] = around_stand_ins(&pair);
+        let first_segment_ends = pair.get_type_ids().iter().skip(parts[0].len() + 1).position(|&segment| segment > 0);
+        Ok(PairFrame { parts, first_segment_ends: first_segment_ends.filter(|_| has_segments) })
+    }
+
+    /// Shows the post-processor a stand-in token for each text.
+    fn processed(&self, is_pair: bool) -> Result<Encoding, String> {
+        let text = |segment| Encoding::from_tokens(vec![Token::new(STAND_IN, "x".into(), (0, 1))], segment);
+        let (first, second) = (text(0), is_pair.then(|| text(1)));
+        match &self.post_processor {
+            Some(processor) => guarded(|| processor.process(first, second, true)).map_err(|error| error.to_string()),
+            None => Ok(Encoding::merge([first].into_iter().chain(second), false)),
+        }
+    }
+}
+
+fn around_stand_ins<const PARTS: usize>(processed: &Encoding) -> [Vec<u32>; PARTS] {
+    let mut parts = processed.get_ids().split(|id| *id == STAND_IN);
+    std::array::from_fn(|_| parts.next().unwrap_or_default().to_vec())
 }
 
 fn write_tokens(tokens: &[(&str, Kind)], pack: &mut PackWriter) {
@@ -206,12 +209,6 @@ fn write_merges(merges: &Merges, vocab_size: usize, pack: &mut PackWriter) {
     }
     pack.numbers(Section::MergeStarts, starts(counts));
     pack.numbers(Section::Merges, merges.iter().flat_map(|([_, right], [rank, id])| [*right, *rank, *id]));
-}
-
-fn unsupported_model(json: &str) -> Option<String> {
-    let file: Value = serde_json::from_str(json).ok()?;
-    let kind = file["model"]["type"].as_str().filter(|kind| *kind != "BPE")?;
-    Some(format!("its model is {kind}, and only BPE is supported"))
 }
 
 /// Where each of several runs starts when they are laid end to end, and where the last one ends.

@@ -8,7 +8,11 @@ mod decode;
 mod escape;
 mod file;
 mod guard;
+mod model;
+mod unigram;
 mod vocabulary;
+mod wordpiece;
+mod words;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,7 +21,6 @@ use tokenizers::{
     AddedToken, AddedVocabulary, Model, NormalizerWrapper, OffsetType, PreTokenizer, PreTokenizerWrapper,
 };
 
-use self::bpe::Bpe;
 pub use self::decode::Detokenizer;
 use self::decode::Spelling;
 use self::escape::Escaper;
@@ -26,6 +29,7 @@ use self::file::Stages;
 pub(crate) use self::file::TokenizerFile;
 use self::guard::guarded;
 use self::vocabulary::{Kind, Vocabulary};
+use self::words::Words;
 use crate::chat::markup::TAGS;
 use crate::files::pack::{Pack, Section};
 use crate::{Part, PromptError};
@@ -49,7 +53,7 @@ struct Parts {
     escaper: Escaper,
     normalizer: Option<NormalizerWrapper>,
     pre_tokenizer: Option<PreTokenizerWrapper>,
-    bpe: Bpe,
+    words: Words,
     spelling: Spelling,
     frame: [Vec<u32>; 2],
     longest_token_bytes: usize,
@@ -66,16 +70,16 @@ impl Tokenizer {
     pub(crate) fn new(pack: Pack) -> tokenizers::Result<Self> {
         let stages: Stages = guarded(|| Ok(serde_json::from_slice(pack.bytes(Section::Stages))?))?;
         let Stages { normalizer, pre_tokenizer, added_tokens, rules, spelling, frame, .. } = stages;
-        let bpe = Bpe { vocabulary: Vocabulary(pack), rules };
+        let words = Words { vocabulary: Vocabulary(pack), rules };
         let mut added = AddedVocabulary::new();
-        guarded(|| added.add_tokens(added_tokens.iter().cloned(), &bpe, normalizer.as_ref()))?;
+        guarded(|| added.add_tokens(added_tokens.iter().cloned(), &words, normalizer.as_ref()))?;
         Ok(Self(Arc::new(Parts {
             added,
             escaper: Escaper::new(&added_tokens),
             added_tokens,
             normalizer,
             pre_tokenizer,
-            bpe,
+            words,
             spelling,
             frame,
             longest_token_bytes: stages.longest_token_bytes.max(1),
@@ -122,7 +126,7 @@ impl Tokenizer {
 
     /// These may be only part of a character.
     pub fn token_bytes(&self, id: u32) -> Vec<u8> {
-        let vocabulary = &self.0.bpe.vocabulary;
+        let vocabulary = &self.0.words.vocabulary;
         self.0.spelling.bytes(vocabulary.text(id), vocabulary.kind(id))
     }
 
@@ -131,7 +135,7 @@ impl Tokenizer {
     }
 
     pub fn vocab_size(&self) -> usize {
-        self.0.bpe.vocabulary.size()
+        self.0.words.vocabulary.size()
     }
 
     pub fn detokenizer(&self) -> Detokenizer {
@@ -154,12 +158,17 @@ impl Tokenizer {
 
     /// Whether an answer shows nothing for this token. Tags show, since the reply parser needs them.
     pub(crate) fn is_silent(&self, id: u32) -> bool {
-        let vocabulary = &self.0.bpe.vocabulary;
+        let vocabulary = &self.0.words.vocabulary;
         vocabulary.kind(id) == Kind::Special && !TAGS.contains(&vocabulary.text(id))
     }
 
     pub(crate) fn id(&self, token: &str) -> Option<u32> {
-        self.0.bpe.vocabulary.id(token)
+        self.0.words.vocabulary.id(token)
+    }
+
+    /// The tokens that the model wants before and after a text.
+    pub(crate) fn frame(&self) -> &[Vec<u32>; 2] {
+        &self.0.frame
     }
 
     pub(crate) fn adds_space(&self) -> bool {
@@ -182,7 +191,7 @@ impl Tokenizer {
     }
 
     fn run_stages(&self, text: &str, marks: Marks) -> Result<Vec<u32>, PromptError> {
-        let Parts { added, normalizer, pre_tokenizer, bpe, .. } = &*self.0;
+        let Parts { added, normalizer, pre_tokenizer, words, .. } = &*self.0;
         let run = || {
             let mut runs = added.extract_and_normalize(normalizer.as_ref(), text);
             if marks == Marks::Present {
@@ -194,7 +203,7 @@ impl Tokenizer {
             if let Some(pre_tokenizer) = pre_tokenizer {
                 pre_tokenizer.pre_tokenize(&mut runs)?;
             }
-            runs.tokenize(|word| bpe.tokenize(word.get()))?;
+            runs.tokenize(|word| words.tokenize(word.get()))?;
             runs.into_encoding(None, 0, OffsetType::None)
         };
         let failed = |error| Part::Messages.invalid(format!("the text cannot be tokenized: {error}"));

@@ -1,6 +1,6 @@
 //! Look-ups in a prompt pack's tables, which are used where they are mapped.
 
-use crate::files::pack::{Pack, Section, number};
+use crate::files::pack::{Number, Pack, Section, number};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -52,6 +52,29 @@ impl Vocabulary {
         let ids = self.0.rows(Section::IdsByText);
         let row = ids.binary_search_by_key(&text.as_bytes(), |[id]| self.text_bytes(number(id))).ok()?;
         Some(number(&ids[row][0]))
+    }
+
+    /// The learned tokens that spell `lead` and then a beginning of `text`, the shortest first, each with the length of
+    /// that beginning.
+    pub fn prefixes(&self, lead: &str, text: &[u8]) -> impl Iterator<Item = (usize, u32)> {
+        let (mut ids, lead_len) = (self.0.rows::<1>(Section::IdsByText), lead.len());
+        // Each byte narrows the sorted ids to those that go on with it.
+        let narrowed = lead.bytes().chain(text.iter().copied()).enumerate().map_while(move |(at, byte)| {
+            let byte_of = |[id]: &[Number; 1]| self.text_bytes(number(id)).get(at).copied();
+            ids = &ids[ids.partition_point(|id| byte_of(id) < Some(byte))..];
+            ids = &ids[..ids.partition_point(|id| byte_of(id) == Some(byte))];
+            Some((at + 1, number(&ids.first()?[0])))
+        });
+        narrowed
+            .filter(move |&(length, id)| {
+                length > lead_len && self.text_bytes(id).len() == length && self.kind(id).is_mergeable()
+            })
+            .map(move |(length, id)| (length - lead_len, id))
+    }
+
+    /// In a unigram model.
+    pub fn score(&self, id: u32) -> f64 {
+        self.0.bytes(Section::Merges).as_chunks().0.get(id as usize).map_or(f64::MIN, |bytes| f64::from_le_bytes(*bytes))
     }
 
     pub fn character(&self, character: char) -> Option<u32> {

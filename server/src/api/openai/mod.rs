@@ -4,7 +4,7 @@ pub mod batches;
 pub mod chat;
 pub mod completions;
 pub mod decisions;
-pub mod embeddings;
+pub mod encoders;
 mod error;
 mod fields;
 pub mod logprobs;

@@ -30,7 +30,7 @@ pub struct ModelCard {
     max_model_len: Option<usize>,
 }
 
-/// The language model, and then the embedding model if there is one.
+/// The language model, and then the encoders.
 async fn cards(app: &App, cx: &RequestContext) -> Result<Vec<ModelCard>, Error> {
     let card = |Served { name, context }| ModelCard {
         id: name,
@@ -58,6 +58,6 @@ pub async fn get_model(
 ) -> Result<Json<ModelCard>, Error> {
     let Path(id) = id.map_err(|rejection| Error::invalid("model", rejection.body_text()))?;
     let cards = cards(&app, &cx).await?;
-    let not_found = Error::model_not_found(&id, &cards[0].id);
+    let not_found = Error::model_not_found(&id, cards.first().map_or("none", |card| &card.id));
     cards.into_iter().find(|card| card.id == id).map(Json).ok_or(not_found)
 }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::Manifest;
-use tealight_prompt::text;
+use tealight_engine::Design;
+use tealight_prompt::{SOURCE_FILES, VOCAB_FILE, text};
 
 pub const WEIGHTS_PACK: &str = "weights.pack";
 pub const PROMPT_PACK: &str = "prompt.pack";
@@ -15,14 +16,13 @@ pub const WARM_PACK: &str = "warm.pack";
 
 pub const CONFIG: &str = "config.json";
 /// The only folders within a model that hold files to serve from.
-pub const SUBFOLDERS: [&str; 2] = ["1_Pooling", "additional_chat_templates"];
+pub const SUBFOLDERS: [&str; 4] = ["1_Pooling", "2_Dense", "3_Dense", "additional_chat_templates"];
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
-const TOKENIZER: &str = "tokenizer.json";
-const SINGLE_WEIGHTS: &str = "model.safetensors";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const SINGLE_WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
-const OTHER_FILES: [&str; 5] =
-    [CONFIG, SHARD_INDEX, "modules.json", "sentence_bert_config.json", "1_Pooling/config.json"];
+const OTHER_FILES: [&str; 3] = [SHARD_INDEX, "2_Dense/model.safetensors", "3_Dense/model.safetensors"];
 
 pub fn is_pack(manifest: &Manifest) -> bool {
     manifest.lists(WEIGHTS_PACK)
@@ -66,10 +66,12 @@ pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
     }
     // Other safetensors beside these are the same weights under other tensor names.
     let has_standard = paths.iter().any(|path| is_standard(path));
+    let needs_vocab = !paths.iter().any(|path| path == TOKENIZER);
     paths.retain(|path| {
         let path = path.as_str();
         let weights = if has_standard { is_standard(path) } else { is_weights(path) };
-        weights || OTHER_FILES.contains(&path) || tealight_prompt::SOURCE_FILES.contains(&path)
+        let is_listed = [&OTHER_FILES[..], Design::FILES, SOURCE_FILES].iter().any(|list| list.contains(&path));
+ weights || is_listed || needs_vocab && path == VOCAB_FILE
     });
     paths.sort();
     require_essentials(model, &paths)?;
@@ -92,7 +94,7 @@ fn select_adapter(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
         let problem = format!("it has no {ADAPTER_WEIGHTS}; save the adapter with safe_serialization=True");
         return Err(StoreError::unusable(model, problem));
     }
-    let needed = [&[ADAPTER_CONFIG, ADAPTER_WEIGHTS], tealight_prompt::SOURCE_FILES].concat();
+    let needed = [&[ADAPTER_CONFIG, ADAPTER_WEIGHTS], SOURCE_FILES].concat();
     paths.retain(|path| needed.contains(&path.as_str()));
     paths.sort();
     Ok(paths)
@@ -111,8 +113,12 @@ pub fn require_essentials(model: &str, paths: &[String]) -> Result<()> {
     if paths.iter().any(|path| path == ADAPTER_CONFIG) {
         return lacks("weights of its own: it is an adapter, where a whole model is needed");
     }
-    if let Some(name) = [CONFIG, TOKENIZER].into_iter().find(|name| !paths.iter().any(|path| path == name)) {
-        return lacks(name);
+    let has = |name: &str| paths.iter().any(|path| path == name);
+    if !has(CONFIG) {
+        return lacks(CONFIG);
+    }
+    if !has(TOKENIZER) && !has(VOCAB_FILE) {
+        return lacks(TOKENIZER);
     }
     if !paths.iter().any(|path| is_weights(path)) {
         return lacks(".safetensors weights");
@@ -165,6 +171,9 @@ mod tests {
         assert_eq!(selected(repository).unwrap(), needed);
         let renamed = "config.json mine.SafeTensors tokenizer.json";
         assert_eq!(selected(renamed).unwrap(), renamed);
+        let encoder = "2_Dense/config.json 2_Dense/model.safetensors config.json model.safetensors vocab.txt";
+        assert_eq!(selected(encoder).unwrap(), encoder);
+        assert!(!selected(&format!("{encoder} tokenizer.json")).unwrap().contains("vocab.txt"));
     }
 
     #[test]

@@ -1,9 +1,9 @@
-//! What serving a language model will take, known before its weights are fetched, packed or read.
+//! What serving a model will take, known before its weights are fetched, packed or read.
 
 use std::path::Path;
 use std::time::Duration;
 
-use tealight_engine::{Model, ModelConfig, Precision, packed_size};
+use tealight_engine::{Design, Model, Precision};
 use tealight_prompt::Prompter;
 
 use super::plan;
@@ -15,11 +15,14 @@ use crate::sources::fetch::{FILES, ONLY_VERSION};
 use crate::sources::locate::Located;
 use crate::{Prepared, Source, Store};
 
+/// A bound on a prompt pack's size.
+const PROMPT_PACK_BYTES_PER_TOKEN: u64 = 64;
+
 /// Sizes are of the packs, in bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Forecast {
     /// `None` for a remote pack, whose configuration lies among its weights.
-    pub config: Option<ModelConfig>,
+    pub design: Option<Design>,
     pub weights: u64,
     /// Zero until it has been made.
     pub prompt: u64,
@@ -29,13 +32,20 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    pub fn of_unpacked(config: &ModelConfig, precision: Precision) -> Self {
+    pub fn of_unpacked(design: &Design, precision: Precision) -> Self {
         Self {
-            config: Some(config.clone()),
-            weights: packed_size(config, precision),
+            design: Some(design.clone()),
+            weights: design.packed_size(precision),
             needs_calibration: precision != Precision::F32,
             ..Self::default()
         }
+    }
+
+    /// Of all its packs, the same before and after they are made.
+    pub fn mapped_bytes(&self) -> u64 {
+        let vocab_size = self.design.as_ref().map_or(0, Design::vocab_size);
+        let prompt = self.prompt.max(vocab_size as u64 * PROMPT_PACK_BYTES_PER_TOKEN);
+        self.weights.saturating_add(prompt).saturating_add(self.warm)
     }
 
     pub(super) fn of_remote_pack(manifest: &Manifest) -> Self {
@@ -51,21 +61,24 @@ impl Forecast {
 }
 
 impl Prepared {
+    pub(super) fn design(&self) -> Result<(Design, Precision)> {
+        Design::of_pack(&self.weights_pack()).map_err(|error| StoreError::unusable(self.folder.display(), error))
+    }
+
     /// Checks the header of each pack. A pack cannot be converted, so another precision than `wanted` is refused.
     pub fn forecast(&self, wanted: Option<Precision>) -> Result<Forecast> {
         let unusable = |error: &dyn std::fmt::Display| StoreError::unusable(self.folder.display(), error);
-        let (model, warm) = (plan::open_model(&self.folder)?, self.warm_pack());
-        if let Some(wanted) = wanted.filter(|wanted| *wanted != model.precision()) {
+        let ((design, precision), warm) = (self.design()?, self.warm_pack());
+        if let Some(wanted) = wanted.filter(|wanted| *wanted != precision) {
             return Err(unusable(&format!(
-                "it is packed at {}, not {wanted}; leave out --precision, or pack the original again",
-                model.precision()
+                "it is packed at {precision}, not {wanted}; leave out --precision, or pack the original again"
             )));
         }
         Prompter::check(&self.prompt_pack()).map_err(|error| unusable(&error))?;
         warm.as_deref().map_or(Ok(()), Model::check_prefixes).map_err(|error| unusable(&error))?;
         let size = |file: &Path| file.metadata().map(|metadata| metadata.len()).reading(file);
         Ok(Forecast {
-            config: Some(model.config().clone()),
+            design: Some(design),
             weights: size(&self.weights_pack())?,
             prompt: size(&self.prompt_pack())?,
             warm: warm.as_deref().map_or(Ok(0), size)?,
@@ -99,8 +112,8 @@ impl Store {
                 if let Some(forecast) = cached.and_then(of_cached) {
                     return Ok(Some(forecast));
                 }
-                let config = plan::check(&name, &folder.path, &folder.paths()?, &recipe)?;
-                Ok(Some(Forecast::of_unpacked(&config, recipe.precision)))
+                let design = plan::check(&name, &folder.path, &folder.paths()?, &recipe)?;
+                Ok(Some(Forecast::of_unpacked(&design, recipe.precision)))
             }
         }
     }

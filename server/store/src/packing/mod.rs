@@ -1,5 +1,6 @@
 //! Finds a source's pack, or makes it in the cache.
 
+mod design;
 pub mod export;
 pub mod forecast;
 pub mod outline;
@@ -145,7 +146,7 @@ async fn plan_ahead<F: Future<Output = Result<()>>>(
     vet: &impl Fn(Forecast) -> F,
 ) -> Result<Option<Plan>> {
     let (forecast, plan) = if layout::lone_gguf(&manifest.paths()).is_some() {
-        (Forecast::of_unpacked(&preview::config(&remote, &manifest).await?, recipe.precision), None)
+        (Forecast::of_unpacked(&preview::design(&remote, &manifest).await?, recipe.precision), None)
     } else {
         let plan = Plan::new(&manifest.model, &folder, manifest.paths(), recipe).await?;
         (plan.forecast(), Some(plan))

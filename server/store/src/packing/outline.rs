@@ -1,9 +1,9 @@
 //! What a model is, found without packing it.
 
-use tealight_engine::{ModelConfig, Precision};
+use tealight_engine::{Design, Precision};
 
 use super::forecast::Forecast;
-use super::{plan, preview};
+use super::{design, plan, preview};
 use crate::error::Result;
 use crate::manifest::layout::{self, CONFIG};
 use crate::sources::locate::Located;
@@ -11,7 +11,7 @@ use crate::{Source, Store};
 
 pub struct Outline {
     pub name: String,
-    pub config: ModelConfig,
+    pub design: Design,
     /// `None` unless the source is a pack.
     pub pack: Option<(Precision, Forecast)>,
 }
@@ -23,29 +23,24 @@ impl Store {
         let name = located.name()?;
         if located.manifest().is_some_and(layout::is_pack) {
             let pack = self.intact_pack(source, None).await?;
-            let (model, forecast) = (plan::open_model(&pack.folder)?, pack.forecast(None)?);
-            return Ok(Outline {
-                name,
-                config: model.config().clone(),
-                pack: Some((model.precision(), forecast)),
-            });
+            let (design, precision) = pack.design()?;
+            return Ok(Outline { name, design, pack: Some((precision, pack.forecast(None)?)) });
         }
-        let config = match located {
-            Located::Remote(remote) => {
-                preview::config(&remote.connect(&self.throttling).await?, &remote.manifest).await?
-            }
+        let design = match located {
+            Located::Remote(remote) => preview::design(&remote.connect(&self.throttling).await?, &remote.manifest).await?,
             // A folder needs no more than its configuration for this.
             Located::Folder(folder) if folder.location().join(CONFIG).exists() => {
-                plan::read_config(&name, &folder.path)?
+                let present = Design::FILES.iter().filter(|path| folder.path.join(path).exists());
+                design::read(&name, &folder.path, &Vec::from_iter(present.map(ToString::to_string)))?
             }
             Located::Folder(folder) => match layout::lone_gguf(&folder.paths()?) {
-                Some(file) => plan::open_gguf(&name, &folder.path.join(file))?.1.config().clone(),
-                None => plan::read_config(&name, &folder.path)?,
+                Some(file) => Design::Language(plan::open_gguf(&name, &folder.path.join(file))?.1.config().clone()),
+                None => design::read(&name, &folder.path, &[CONFIG.into()])?,
             },
         };
         Ok(match adapter {
-            Some(adapter) => Outline { config: adapter.forecast(&config), name: adapter.name, pack: None },
-            None => Outline { name, config, pack: None },
+            Some(adapter) => Outline { design: adapter.forecast(&design), name: adapter.name, pack: None },
+            None => Outline { name, design, pack: None },
         })
     }
 }

@@ -1,34 +1,33 @@
 //! Turns a model's files into the ones that a server maps.
 
-use std::fmt::Display;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use tealight_engine::{Gguf, GgufHeader, Model, ModelConfig, PackError, Precision, Safetensors, Weights};
+use tealight_engine::{Design, EncoderConfig, Gguf, GgufHeader, Model, PackError, Precision, Safetensors, Weights};
 
 use super::forecast::Forecast;
-use super::progress;
+use super::{design, progress};
 use super::recipe::Recipe;
 use crate::disk::blocks::BlockWriter;
 use crate::disk::cache::require_space;
 use crate::disk::task::blocking;
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::Check;
-use crate::manifest::layout::{self, CONFIG, PROMPT_PACK, WEIGHTS_PACK};
-use tealight_prompt::{Sources, python_json, text};
+use crate::manifest::layout::{self, PROMPT_PACK, SINGLE_WEIGHTS, TOKENIZER, WEIGHTS_PACK};
+use tealight_prompt::Sources;
 
 /// All that can be settled without the weights, so that a model is refused before they are fetched.
 pub struct Plan {
     model: String,
-    config: ModelConfig,
+    design: Design,
     prompt: Vec<u8>,
     weights: Checkpoint,
     recipe: Recipe,
 }
 
 enum Checkpoint {
-    Shards(Vec<String>),
+    Shards { shards: Vec<String>, modules: Vec<(String, String)> },
     Gguf(Gguf),
 }
 
@@ -36,7 +35,11 @@ impl Checkpoint {
     fn open<T>(&self, model: &str, folder: &Path, work: impl FnOnce(&dyn Weights) -> Result<T>) -> Result<T> {
         match self {
             Self::Gguf(gguf) => work(gguf),
-            Self::Shards(names) => work(&open_shards(model, folder, names)?),
+            Self::Shards { shards, modules } => {
+ let add = |all: Safetensors, (module, file): &(String, String)| all.with_module(module, &folder.join(file));
+ let all = modules.iter().try_fold(open_shards(model, folder, shards)?, add);
+ work(&all.map_err(|error| StoreError::unusable(model, error))?)
+}
         }
     }
 }
@@ -46,18 +49,19 @@ impl Plan {
     pub async fn new(model: &str, folder: &Path, paths: Vec<String>, recipe: &Recipe) -> Result<Self> {
         let (model, folder, recipe) = (model.to_owned(), folder.to_owned(), recipe.clone());
         blocking(move || {
-            let (config, sources, weights) = read(&model, &folder, &paths, &recipe)?;
-            let prompt = sources.pack().map_err(|error| StoreError::unusable(recipe.name(&model), error))?;
-            Ok(Self { model, config, prompt, weights, recipe })
+            let (design, sources, weights) = read(&model, &folder, &paths, &recipe)?;
+            let prompt = if design.encoder().is_some() { sources.pack_for_encoder() } else { sources.pack() };
+ let prompt = prompt.map_err(|error| StoreError::unusable(recipe.name(&model), error))?;
+            Ok(Self { model, design, prompt, weights, recipe })
         })
         .await
     }
 
     pub fn forecast(&self) -> Forecast {
-        let merged = self.recipe.adapter.as_ref().map(|adapter| adapter.forecast(&self.config));
+        let merged = self.recipe.adapter.as_ref().map(|adapter| adapter.forecast(&self.design));
         Forecast {
             prompt: self.prompt.len() as u64,
-            ..Forecast::of_unpacked(merged.as_ref().unwrap_or(&self.config), self.recipe.precision)
+            ..Forecast::of_unpacked(merged.as_ref().unwrap_or(&self.design), self.recipe.precision)
         }
     }
 
@@ -68,12 +72,11 @@ impl Plan {
             tracing::warn!("q4 rounds a quantized GGUF file a second time; q8 is far more accurate");
         }
         adapter.iter().try_for_each(|adapter| adapter.folder.check(Check::Hashes))?;
-        let pack = |config: &ModelConfig, weights: &dyn Weights| {
-            require_space(out, tealight_engine::packed_size(config, *precision) + self.prompt.len() as u64)?;
+        let pack = |design: &Design, weights: &dyn Weights| {
+            require_space(out, design.packed_size(*precision) + self.prompt.len() as u64)?;
             tracing::info!("packing {name} at {precision}");
             write_file(&name, &out.join(WEIGHTS_PACK), |file| {
-                tealight_engine::pack_with_progress(
-                    config,
+                design.pack(
                     weights,
                     *precision,
                     file,
@@ -81,39 +84,48 @@ impl Plan {
                 )
             })
         };
-        self.weights.open(&self.model, folder, |weights| self.recipe.apply(&self.config, weights, pack))?;
+        self.weights.open(&self.model, folder, |weights| self.recipe.apply(&self.design, weights, pack))?;
         let prompt = out.join(PROMPT_PACK);
         fs::write(&prompt, &self.prompt).writing(&prompt)?;
         Ok(vec![PROMPT_PACK.into(), WEIGHTS_PACK.into()])
     }
 }
 
-fn read(
-    model: &str,
-    folder: &Path,
-    paths: &[String],
-    recipe: &Recipe,
-) -> Result<(ModelConfig, Sources, Checkpoint)> {
-    let (config, sources, weights) = if let Some(file) = layout::lone_gguf(paths) {
+fn read(model: &str, folder: &Path, paths: &[String], recipe: &Recipe) -> Result<(Design, Sources, Checkpoint)> {
+    let (design, sources, weights) = if let Some(file) = layout::lone_gguf(paths) {
         let (header, gguf) = open_gguf(model, &folder.join(file))?;
-        (gguf.config().clone(), Sources::from_gguf(&header.metadata), Checkpoint::Gguf(gguf))
+        (Design::Language(gguf.config().clone()), Sources::from_gguf(&header.metadata), Checkpoint::Gguf(gguf))
     } else {
         layout::require_essentials(model, paths)?;
-        let (config, shards) = (read_config(model, folder)?, layout::weight_files(model, folder, paths)?);
-        (config, Sources::read(folder), Checkpoint::Shards(shards))
+        let design = design::read(model, folder, paths)?;
+        let shards = layout::weight_files(model, folder, paths)?;
+        let checkpoint = Checkpoint::Shards { shards, modules: module_files(model, &design, paths)? };
+        let has_tokenizer = design.encoder().is_none() || paths.iter().any(|path| path == TOKENIZER);
+        (design, if has_tokenizer { Sources::read(folder) } else { Sources::read_vocab(folder) }, checkpoint)
     };
+    design.check_precision(recipe.precision).map_err(|error| StoreError::unusable(model, error))?;
     let mut sources = sources.map_err(|error| StoreError::unusable(model, error))?;
     if let Some(adapter) = &recipe.adapter {
-        sources = adapter.overlay(sources, &config)?;
+        sources = adapter.overlay(sources, &design)?;
     }
-    Ok((config, sources, weights))
+    Ok((design, sources, weights))
+}
+
+/// Each folder that holds a part of an encoder's weights, and its file.
+fn module_files(model: &str, design: &Design, paths: &[String]) -> Result<Vec<(String, String)>> {
+    let file = |module: &str| match format!("{module}/{SINGLE_WEIGHTS}") {
+        file if paths.contains(&file) => Ok((module.into(), file)),
+        file => Err(StoreError::unusable(model, format!("it has no {file}"))),
+    };
+    design.encoder().into_iter().flat_map(EncoderConfig::module_folders).map(file).collect()
 }
 
 /// Refuses what the text files and the weights' headers show, and compiles nothing.
-pub fn check(model: &str, folder: &Path, paths: &[String], recipe: &Recipe) -> Result<ModelConfig> {
-    let (config, sources, weights) = read(model, folder, paths, recipe)?;
-    sources.check().map_err(|error| StoreError::unusable(recipe.name(model), error))?;
-    weights.open(model, folder, |weights| recipe.apply(&config, weights, |config, _| Ok(config.clone())))
+pub fn check(model: &str, folder: &Path, paths: &[String], recipe: &Recipe) -> Result<Design> {
+    let (design, sources, weights) = read(model, folder, paths, recipe)?;
+    let checked = if design.encoder().is_some() { sources.check_for_encoder() } else { sources.check() };
+    checked.map_err(|error| StoreError::unusable(recipe.name(model), error))?;
+    weights.open(model, folder, |weights| recipe.apply(&design, weights, |design, _| Ok(design.clone())))
 }
 
 pub fn open_shards(model: &str, folder: &Path, names: &[String]) -> Result<Safetensors> {
@@ -129,17 +141,6 @@ pub fn open_shards(model: &str, folder: &Path, names: &[String]) -> Result<Safet
 fn is_lfs_pointer(file: &Path) -> bool {
     file.metadata().is_ok_and(|metadata| metadata.len() < 1024)
         && fs::read(file).is_ok_and(|bytes| bytes.starts_with(b"version https://git-lfs"))
-}
-
-pub fn read_config(model: &str, folder: &Path) -> Result<ModelConfig> {
-    let path = folder.join(CONFIG);
-    parse_config(model, &fs::read(&path).reading(&path)?)
-}
-
-pub fn parse_config(model: &str, bytes: &[u8]) -> Result<ModelConfig> {
-    let unusable = |error: &dyn Display| StoreError::unusable(model, format!("{CONFIG}: {error}"));
-    let json = text::decode(bytes).map_err(|error| unusable(&error))?;
-    ModelConfig::from_json(&python_json::standardize(&json)).map_err(|error| unusable(&error))
 }
 
 pub fn open_gguf(model: &str, path: &Path) -> Result<(GgufHeader, Gguf)> {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use tealight_engine::{GgufError, GgufHeader, ModelConfig};
+use futures_util::TryFutureExt;
+use futures_util::future::try_join_all;
+use tealight_engine::{Design, GgufError, GgufHeader, ModelConfig};
 
 use crate::disk::task::blocking;
 use crate::error::{Result, StoreError};
-use crate::manifest::layout::{self, CONFIG};
+use crate::manifest::layout;
 use crate::manifest::{Entry, Manifest};
-use crate::packing::plan::parse_config;
+use crate::packing::design;
 use crate::remote::Remote;
 use tealight_prompt::Sources;
 
@@ -16,14 +18,14 @@ use tealight_prompt::Sources;
 const HEADER_ENDS: [u64; 4] = [2 << 20, 8 << 20, 16 << 20, 64 << 20];
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
-pub async fn config(remote: &Arc<Remote>, manifest: &Manifest) -> Result<ModelConfig> {
+pub async fn design(remote: &Arc<Remote>, manifest: &Manifest) -> Result<Design> {
     let model = &manifest.model;
     match manifest.entries() {
-        [entry] if layout::is_gguf(&entry.path) => gguf_outline(remote, model, entry).await,
+        [entry] if layout::is_gguf(&entry.path) => gguf_outline(remote, model, entry).await.map(Design::Language),
         entries => {
-            let entry = entries.iter().find(|entry| entry.path == CONFIG && entry.size <= MAX_CONFIG_BYTES);
-            let entry = entry.ok_or_else(|| StoreError::unusable(model, format!("it has no {CONFIG}")))?;
-            parse_config(model, &remote.bytes(entry, 0..entry.size).await?)
+            let files = entries.iter().filter(|entry| design::is_read(&entry.path) && entry.size <= MAX_CONFIG_BYTES);
+            let read = files.map(|entry| remote.bytes(entry, 0..entry.size).map_ok(|bytes| (entry.path.clone(), bytes)));
+            design::parse(model, try_join_all(read).await?)
         }
     }
 }

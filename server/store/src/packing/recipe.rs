@@ -1,6 +1,6 @@
 //! What is done to a model's files to make its pack, and so what tells one of its packs from another.
 
-use tealight_engine::{ModelConfig, Precision, Weights};
+use tealight_engine::{Design, Precision, Weights};
 
 use crate::error::Result;
 use crate::manifest::hash;
@@ -16,13 +16,13 @@ impl Recipe {
     /// Gives `work` the model that is to be packed.
     pub fn apply<T>(
         &self,
-        config: &ModelConfig,
+        design: &Design,
         base: &dyn Weights,
-        work: impl FnOnce(&ModelConfig, &dyn Weights) -> Result<T>,
+        work: impl FnOnce(&Design, &dyn Weights) -> Result<T>,
     ) -> Result<T> {
-        let Some(adapter) = &self.adapter else { return work(config, base) };
-        let merged = adapter.merge(config, base)?;
-        let outcome = work(merged.config(), &merged);
+        let Some(adapter) = &self.adapter else { return work(design, base) };
+        let merged = adapter.merge(design, base)?;
+        let outcome = work(&Design::Language(merged.config().clone()), &merged);
         adapter.require_unchanged().and(outcome)
     }
 

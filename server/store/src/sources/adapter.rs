@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tealight_engine::{AdapterConfig, Merged, ModelConfig, Safetensors, Weights};
+use tealight_engine::{AdapterConfig, Design, Merged, ModelConfig, Safetensors, Weights};
 use tealight_prompt::{Sources, python_json, text};
 
 use super::folder::Folder;
@@ -122,20 +122,25 @@ impl Adapter {
         Ok((base, Some(self)))
     }
 
-    /// The merged model's configuration.
-    pub fn forecast(&self, base: &ModelConfig) -> ModelConfig {
-        Merged::forecast(base, &*self.tensors)
+    /// The merged model. An encoder stays as it is, and is refused when it is to be merged.
+    pub fn forecast(&self, base: &Design) -> Design {
+        base.language().map_or(base.clone(), |base| Design::Language(Merged::forecast(base, &*self.tensors)))
     }
 
     /// The base model's text files, with those that the adapter brings in their place.
-    pub fn overlay(&self, base: Sources, config: &ModelConfig) -> Result<Sources> {
-        base.overlay(&self.folder.path, self.forecast(config).vocab_size)
-            .map_err(|error| self.unusable(error))
+    pub fn overlay(&self, base: Sources, design: &Design) -> Result<Sources> {
+        let merged = Merged::forecast(self.language(design)?, &*self.tensors);
+        base.overlay(&self.folder.path, merged.vocab_size).map_err(|error| self.unusable(error))
     }
 
     /// Its rows are computed as they are read.
-    pub fn merge<'a>(&'a self, config: &ModelConfig, base: &'a dyn Weights) -> Result<Merged<'a>> {
-        Merged::new(config, base, &*self.tensors, &self.config).map_err(|error| self.unusable(error))
+    pub fn merge<'a>(&'a self, design: &Design, base: &'a dyn Weights) -> Result<Merged<'a>> {
+        Merged::new(self.language(design)?, base, &*self.tensors, &self.config).map_err(|error| self.unusable(error))
+    }
+
+    fn language<'a>(&self, base: &'a Design) -> Result<&'a ModelConfig> {
+        let problem = "its base is an encoder, and only a language model takes an adapter; merge it with PEFT";
+        base.language().ok_or_else(|| self.unusable(problem))
     }
 
     pub fn require_unchanged(&self) -> Result<()> {

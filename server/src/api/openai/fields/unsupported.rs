@@ -96,15 +96,15 @@ pub const IN_GENERATION: &[Foreign] = &[
     Foreign { fields: &[("moderation", Only(&[]))], remedy: "this server has no moderation model" },
 ];
 
-pub const IN_EMBEDDING: &[Foreign] = &[
+pub const IN_ENCODING: &[Foreign] = &[
     Foreign {
-        fields: &[("normalize", Is(true)), ("use_activation", Is(true)), ("embd_normalize", Equals(2.0))],
-        remedy: "the model's own files say how its vectors are scaled",
+        fields: &[("normalize", Is(true)), ("use_activation", Is(true)), ("activation", Is(true)), ("raw_scores", Is(false)), ("embd_normalize", Equals(2.0))],
+        remedy: "the model's own files say how its outputs are scaled",
     },
     Foreign {
         fields: &[("truncate_prompt_tokens", Equals(-1.0))],
         remedy: "shorten the input, which is otherwise cut at the model's limit",
     },
     Foreign { fields: &[("add_special_tokens", Is(true))], remedy: "the model needs its special tokens" },
-    Foreign { fields: &[("prompt_name", Empty)], remedy: "put the prompt's text before the input" },
+    Foreign { fields: &[("rank_fields", Empty), ("max_chunks_per_doc", AtMost(1.0))], remedy: "send each part that is to be ranked as a document of its own" },
 ];

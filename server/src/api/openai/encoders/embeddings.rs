@@ -3,26 +3,20 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
+use tealight_engine::Role;
 use utoipa::ToSchema;
 
-use super::fields::foreign::{Foreign, HasForeign, Screened};
-use super::fields::prompts::Prompts;
-use super::fields::unsupported;
+use super::{InputUsage, reply};
 use crate::api::App;
+use crate::api::openai::fields::foreign::{Foreign, HasForeign, Screened};
+use crate::api::openai::fields::prompts::Prompts;
+use crate::api::openai::fields::unsupported;
 use crate::http::body::Json;
-use crate::request::Error;
-use crate::request::RequestContext;
-use crate::request::Timings;
-use crate::request::lanes::SLOW;
-use crate::request::limits;
-use crate::tasks::embed::{self, Embedded, Embeddings};
-
-/// Writing more than this in place would hold up other streams.
-const INLINE_VECTORS: usize = 16;
+use crate::request::{Error, RequestContext, Timings, limits};
+use crate::tasks::encode::{self, Encoded, Outcome};
 
 #[derive(Deserialize, ToSchema)]
 pub struct EmbeddingRequest {
@@ -30,14 +24,16 @@ pub struct EmbeddingRequest {
     /// Token ids are the model's own if they begin and end with its special tokens, and otherwise OpenAI's.
     input: Prompts,
     encoding_format: Option<EncodingFormat>,
-    /// Only the model's own width is accepted.
+    /// One of the model's own prompts, such as `query`, to put before each text.
+    prompt_name: Option<String>,
+    /// Keeps this many of a vector's first values. If the model normalises its vectors, these are normalised again.
     dimensions: Option<usize>,
     /// Whether an input that is too long is cut, which is the default, or refused.
     truncate: Option<bool>,
 }
 
 impl HasForeign for EmbeddingRequest {
-    const FOREIGN: &[Foreign] = unsupported::IN_EMBEDDING;
+    const FOREIGN: &[Foreign] = unsupported::IN_ENCODING;
 }
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
@@ -52,7 +48,7 @@ pub struct EmbeddingList {
     object: &'static str,
     model: String,
     data: Vec<Embedding>,
-    usage: EmbeddingUsage,
+    usage: InputUsage,
     timings: Timings,
 }
 
@@ -74,12 +70,6 @@ enum Vector {
     Base64(String),
 }
 
-#[derive(Serialize, ToSchema)]
-struct EmbeddingUsage {
-    prompt_tokens: usize,
-    total_tokens: usize,
-}
-
 /// Turn texts into vectors
 ///
 /// The server must have been started with `--embedding-model`.
@@ -91,28 +81,24 @@ pub async fn create(
     Json(request): Json<Screened<EmbeddingRequest>>,
 ) -> Result<Response, Error> {
     let request = request.accept()?;
-    let inputs = request.input.into_list("input", limits::EMBEDDING_INPUTS)?;
-    let may_truncate = request.truncate.unwrap_or(true);
-    let task = embed::EmbeddingRequest { inputs, dimensions: request.dimensions, may_truncate };
-
-    let lease = app.models.embedding(&cx, request.model.as_deref()).await?;
-    let Embeddings { model, embedded, usage, timings } = embed::embed(lease, &cx, task).await?;
-    SLOW.run_if(embedded.len() > INLINE_VECTORS, move || {
-        // A buffer that grew would hold the reply twice for a moment.
-        let mut json =
-            Vec::with_capacity(embedded.iter().map(|one| embed::reply_bytes(one.vector.len())).sum());
-        let item = |(index, embedded)| Embedding::new(index, embedded, request.encoding_format);
-        let data = embedded.into_iter().enumerate().map(item).collect();
-        let usage = EmbeddingUsage { prompt_tokens: usage.prompt_tokens, total_tokens: usage.total_tokens() };
-        let list = EmbeddingList { object: "list", model, data, usage, timings };
-        serde_json::to_writer(&mut json, &list).map_err(|_| Error::unexpected())?;
-        Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+    let task = encode::EmbeddingRequest {
+        inputs: request.input.into_list("input", limits::ENCODER_INPUTS)?,
+        prompt_name: request.prompt_name,
+        dimensions: request.dimensions,
+        may_truncate: request.truncate.unwrap_or(true),
+    };
+    let lease = app.models.encoder(Role::Embedding, &cx, request.model.as_deref()).await?;
+    let encoded = encode::embed(lease, &cx, task).await?;
+    reply(encoded.reply_bytes(), move || {
+        let Encoded { model, outcomes, usage, timings, .. } = encoded;
+        let data = outcomes.into_iter().map(|outcome| Embedding::new(outcome, request.encoding_format)).collect();
+        EmbeddingList { object: "list", model, data, usage: usage.into(), timings }
     })
-    .await?
+    .await
 }
 
 impl Embedding {
-    fn new(index: usize, Embedded { vector, truncated }: Embedded, format: Option<EncodingFormat>) -> Self {
+    fn new(Outcome { index, values: vector, truncated }: Outcome, format: Option<EncodingFormat>) -> Self {
         let embedding = match format {
             None | Some(EncodingFormat::Float) => Vector::Floats(vector),
             Some(EncodingFormat::Base64) => {

@@ -1,0 +1,123 @@
+//! Which tensors an encoder's pack holds.
+
+use tealight_kernels::Format;
+
+use super::Precision;
+use super::sections::{Floats, Norm, Projection, Sections};
+use crate::families::{Activation, EncoderConfig, HeadStep, OFFSET_BUCKETS, Structure};
+
+/// Attention or an MLP: two projections, and a norm on their input or on the sum with their output.
+pub(crate) struct Block {
+    pub norm_before: Option<Norm>,
+    pub input: Projection,
+    pub output: Projection,
+    pub norm_after: Option<Norm>,
+}
+
+pub(crate) struct Layer {
+    pub attention: Block,
+    pub qk_norms: Option<[Norm; 2]>,
+    pub mlp: Block,
+}
+
+pub(crate) enum HeadPart {
+    Linear(Projection, Option<Activation>),
+    Norm(Norm),
+}
+
+pub(crate) struct Layout {
+    pub words: Projection,
+    pub positions: Option<Floats>,
+    pub segments: Option<Floats>,
+    pub embedding_norm: Option<Norm>,
+    /// For each bucket of offsets, a bias for each head.
+    pub offsets: Option<Floats>,
+    pub layers: Vec<Layer>,
+    pub final_norm: Option<Norm>,
+    pub head: Vec<HeadPart>,
+    pub sections: Sections,
+}
+
+impl Layout {
+    pub fn new(config: &EncoderConfig, precision: Precision) -> Self {
+        let (family, body, hidden) = (config.family(), &config.body, config.body.hidden_size);
+        let format = if precision == Precision::F32 { Format::F32 } else { Format::Q8 };
+        let mut builder = Builder { config, sections: Sections::new(format) };
+        let is_classic = family.structure == Structure::Classic;
+        Self {
+            words: builder.sections.linear(family.names.words.into(), body.vocab_size, hidden, false),
+            positions: is_classic.then(|| builder.table("embeddings.position_embeddings", body.context_length, hidden)),
+            segments: (config.segments > 0)
+                .then(|| builder.table("embeddings.token_type_embeddings", config.segments, hidden)),
+            embedding_norm: family.names.embedding_norm.map(|name| builder.norm(name, hidden)),
+            offsets: family.names.offsets.map(|name| builder.table(name, OFFSET_BUCKETS, body.query_heads)),
+            layers: (0..body.layers.len()).map(|index| builder.layer(index)).collect(),
+            final_norm: family.names.final_norm.map(|name| builder.norm(name, hidden)),
+            head: builder.head(),
+            sections: builder.sections,
+        }
+    }
+}
+
+struct Builder<'a> {
+    config: &'a EncoderConfig,
+    sections: Sections,
+}
+
+impl Builder<'_> {
+    fn table(&mut self, name: &str, rows: usize, columns: usize) -> Floats {
+        self.sections.floats(format!("{name}.weight"), &[rows, columns], 0.0)
+    }
+
+    fn norm(&mut self, name: &str, len: usize) -> Norm {
+        let norm = self.sections.rms_norm(&self.config.body, name, len);
+        let shifts = self.config.norm_bias.then(|| self.sections.floats(format!("{name}.bias"), &[len], 0.0));
+        Norm { shifts, centres: self.config.family().structure != Structure::Causal, ..norm }
+    }
+
+    fn layer(&mut self, index: usize) -> Layer {
+        let (family, body) = (self.config.family(), &self.config.body);
+        let (names, hidden, wide) = (&family.names, body.hidden_size, body.intermediate_size);
+        let name = |part: &str| format!("{}.{index}.{part}", names.layers);
+        let parts = |parts: &[&str], widths: &[usize]| {
+            parts.iter().zip(widths).map(|(part, width)| (name(part), *width)).collect()
+        };
+        let norms_after = family.structure == Structure::Classic;
+        // The embedding's norm serves the first block.
+        let has_first_norm = !norms_after && (index > 0 || names.embedding_norm.is_none());
+        let qkv_widths: &[usize] = match names.qkv {
+            [_] => &[body.qkv_width()],
+            _ => &[body.query_width(), body.kv_width(), body.kv_width()],
+        };
+        let (output, queries) = (name(names.attention_output), body.query_width());
+        Layer {
+            attention: Block {
+                norm_before: has_first_norm.then(|| self.norm(&name(names.norms[0]), hidden)),
+                input: self.sections.projection(parts(names.qkv, qkv_widths), false, hidden, body.qkv_bias),
+                output: self.sections.linear(output, hidden, queries, body.attention_output_bias),
+                norm_after: norms_after.then(|| self.norm(&name(names.norms[0]), hidden)),
+            },
+            qk_norms: self.sections.qk_norms(body, &name("")),
+            mlp: Block {
+                norm_before: (!norms_after).then(|| self.norm(&name(names.norms[1]), hidden)),
+                input: self.sections.projection(parts(names.up, &[wide; 2]), names.up.len() == 2, hidden, body.mlp_bias),
+                output: self.sections.linear(name(names.down), hidden, wide, body.mlp_bias),
+                norm_after: norms_after.then(|| self.norm(&name(names.norms[1]), hidden)),
+            },
+        }
+    }
+
+    /// It runs once for each input, so rounding it would save nothing.
+    fn head(&mut self) -> Vec<HeadPart> {
+        let (config, mut width) = (self.config, self.config.body.hidden_size);
+        self.sections.format = Format::F32;
+        let part = |step: &HeadStep| match *step {
+            HeadStep::Linear { ref name, outputs, bias, activation } => {
+                let inputs = std::mem::replace(&mut width, outputs);
+                HeadPart::Linear(self.sections.linear(name.clone(), outputs, inputs, bias), activation)
+            }
+            HeadStep::Norm { ref name } => HeadPart::Norm(self.norm(name, width)),
+        };
+        config.head.iter().map(part).collect()
+    }
+}
