@@ -23,8 +23,8 @@ pub use forward::EncoderInput;
 pub use pack::{EncoderModel, Model, PACK_VERSION, PackError, Precision};
 pub use packing::{bake_prefixes, pack, pack_with_progress, packed_size};
 pub use runtime::{
-    Compute, EncodeError, Encoder, Engine, EngineOptions, Event, Events, Finish, FinishReason, Prefill, PromptScoring, Request,
-    StartError, Stats, SubmitError, Turn,
+    Compute, EncodeError, Encoder, Engine, EngineOptions, Event, Events, Finish, FinishReason, Prefill,
+    PromptScoring, Request, StartError, Stats, SubmitError, Turn,
 };
 pub use sample::{GenerationError, Grammar, Sampling, Scores, Steering};
 pub use tealight_kernels::InstructionSet;

@@ -48,7 +48,8 @@ pub struct Beginning {
 impl Reader {
     /// Maps a file that holds the bytes of [`Sources::pack_for_encoder`](crate::Sources::pack_for_encoder).
     pub fn open(path: &Path, config: &EncoderConfig) -> Result<Self, LoadError> {
-        Self::new(crate::map(path)?, config.max_tokens, config.lowercase).map_err(|why| LoadError::damaged(path, why))
+        Self::new(crate::map(path)?, config.max_tokens, config.lowercase)
+            .map_err(|why| LoadError::damaged(path, why))
     }
 
     pub(crate) fn new(pack: Pack, max_tokens: usize, lowercase: bool) -> tokenizers::Result<Self> {
@@ -82,7 +83,10 @@ impl Reader {
     /// `None` unless the ids are this tokenizer's, and begin and end with its special tokens.
     pub fn own_ids(&self, ids: &[u32]) -> Option<Reading> {
         let [before, after] = self.tokenizer.frame();
-        let inner = ids.strip_prefix(&before[..])?.strip_suffix(&after[..]).filter(|inner| inner.len() < ids.len())?;
+        let inner = ids
+            .strip_prefix(&before[..])?
+            .strip_suffix(&after[..])
+            .filter(|inner| inner.len() < ids.len())?;
         inner.iter().all(|id| (*id as usize) < self.tokenizer.vocab_size()).then(|| self.framed(inner, true))
     }
 

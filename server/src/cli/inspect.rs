@@ -28,9 +28,13 @@ pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow:
         ("Architecture", design.architecture().into()),
         ("Parameters", count(design.parameters())),
     ];
-    let mut lines = Vec::from_iter(common.into_iter().chain(facts).map(|(label, value)| format!("{label:25}{value}")));
+    let mut lines =
+        Vec::from_iter(common.into_iter().chain(facts).map(|(label, value)| format!("{label:25}{value}")));
 
-    lines.extend([String::new(), row("Precision", "Packed size", columns.iter().map(|(title, _)| title.clone()))]);
+    lines.extend([
+        String::new(),
+        row("Precision", "Packed size", columns.iter().map(|(title, _)| title.clone())),
+    ]);
     let unpacked = |&precision| (precision, Forecast::of_unpacked(design, precision));
     let choices = || design.precisions().iter().map(unpacked).collect();
     for (precision, forecast) in pack.clone().map_or_else(choices, |only| vec![only]) {
@@ -42,22 +46,35 @@ pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow:
     Ok(lines.join("\n") + "\n")
 }
 
-fn of_language(name: &str, config: &ModelConfig, max_model_len: Option<NonZeroUsize>) -> anyhow::Result<Particulars> {
+fn of_language(
+    name: &str,
+    config: &ModelConfig,
+    max_model_len: Option<NonZeroUsize>,
+) -> anyhow::Result<Particulars> {
     let longest = config.context_length;
     let mut contexts = max_model_len.map_or(vec![USUAL_CONTEXT.min(longest), longest], |len| vec![len.get()]);
     contexts.dedup();
-    ensure!(contexts[0] <= longest, "--max-model-len is {}, but {name} has a context of {longest}", contexts[0]);
+    ensure!(
+        contexts[0] <= longest,
+        "--max-model-len is {}, but {name} has a context of {longest}",
+        contexts[0]
+    );
     Ok(Particulars {
         facts: vec![
             ("Context", format!("{} tokens", count(longest))),
             ("Memory per 1,000 tokens", DecimalBytes(1000 * config.kv_bytes_per_token() as u64).to_string()),
         ],
-        columns: contexts.into_iter().map(|tokens| (memory_title(tokens), kv_bytes(config, tokens))).collect(),
+        columns: contexts
+            .into_iter()
+            .map(|tokens| (memory_title(tokens), kv_bytes(config, tokens)))
+            .collect(),
     })
 }
 
 fn of_encoder(config: &EncoderConfig) -> Particulars {
-    let list = |names: Vec<&String>| Vec::from_iter(names.iter().map(|name| name.escape_debug().to_string())).join(", ");
+    let list = |names: Vec<&String>| {
+        Vec::from_iter(names.iter().map(|name| name.escape_debug().to_string())).join(", ")
+    };
     let mut facts = vec![
         ("Kind", format!("{}, for {}", config.role.noun(), naming(config.role).flag)),
         ("Context", format!("{} tokens", count(config.max_tokens))),
@@ -65,7 +82,10 @@ fn of_encoder(config: &EncoderConfig) -> Particulars {
     facts.extend((config.role == Role::Embedding).then(|| ("Dimensions", count(config.outputs()))));
     facts.extend((config.role == Role::Classify).then(|| ("Labels", list(config.labels.iter().collect()))));
     facts.extend((!config.prompts.is_empty()).then(|| ("Prompts", list(config.prompts.keys().collect()))));
-    Particulars { facts, columns: vec![(memory_title(config.max_tokens), config.further_bytes(config.max_tokens) as u64)] }
+    Particulars {
+        facts,
+        columns: vec![(memory_title(config.max_tokens), config.further_bytes(config.max_tokens) as u64)],
+    }
 }
 
 fn memory_title(tokens: usize) -> String {

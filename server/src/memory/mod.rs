@@ -91,11 +91,6 @@ impl Budget {
         }
     }
 
-    /// What the models leave for requests and KV caches.
-    pub fn spare_bytes(&self) -> u64 {
-        self.size.spare(self.ledger.lock().models)
-    }
-
     /// If the models cannot stay resident: the memory, in MB, that would hold them beside `kv_bytes`.
     pub fn wanted_mb(&self, kv_bytes: u64) -> Option<u64> {
         let models = self.ledger.lock().models;

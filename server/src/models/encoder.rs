@@ -32,7 +32,10 @@ pub fn footprint(forecast: &Forecast) -> Footprint {
     let config = forecast.design.as_ref().and_then(Design::encoder);
     let working = config.map_or(0, EncoderConfig::working_bytes) as u64;
     let takes_ids = config.is_some_and(|config| config.role != Role::Rerank);
-    Footprint { mapped: forecast.mapped_bytes(), allocated: working + if takes_ids { OPENAI_IDS_BYTES } else { 0 } }
+    Footprint {
+        mapped: forecast.mapped_bytes(),
+        allocated: working + if takes_ids { OPENAI_IDS_BYTES } else { 0 },
+    }
 }
 
 impl Load for TextEncoder {
@@ -48,7 +51,10 @@ impl Load for TextEncoder {
             if reads_ahead {
                 model.make_resident();
             }
-            anyhow::Ok((Reader::open(&files.prompt_pack(), model.config())?, Encoder::start_on(compute, model)?))
+            anyhow::Ok((
+                Reader::open(&files.prompt_pack(), model.config())?,
+                Encoder::start_on(compute, model)?,
+            ))
         };
         let (reader, encoder) = spawn_blocking(start).await??;
         let queue = Semaphore::new(site.resources.options.max_queue.get().min(Semaphore::MAX_PERMITS));

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::anyhow;
-use tealight_engine::{Design, Engine, EngineOptions, Events, Model, ModelConfig, Request, StartError, SubmitError};
+use tealight_engine::{
+    Design, Engine, EngineOptions, Events, Model, ModelConfig, Request, StartError, SubmitError,
+};
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
 use tealight_store::{Forecast, Prepared};
@@ -40,8 +42,11 @@ pub fn kv_bytes(config: &ModelConfig, tokens: usize) -> u64 {
 
 impl Load for LanguageModel {
     fn needs(site: &Site, forecast: &Forecast) -> anyhow::Result<(Footprint, u64)> {
-        let Some(config) = forecast.design.as_ref().and_then(Design::language) else { return Ok((footprint(forecast), 0)) };
-        let (asked, limit) = (site.resources.options.max_model_len.map(NonZeroUsize::get), config.context_length);
+        let Some(config) = forecast.design.as_ref().and_then(Design::language) else {
+            return Ok((footprint(forecast), 0));
+        };
+        let (asked, limit) =
+            (site.resources.options.max_model_len.map(NonZeroUsize::get), config.context_length);
         if let Some(asked) = asked.filter(|&asked| asked > limit) {
             return Err(with_remedy(StartError::ContextTooLong { asked, limit }));
         }

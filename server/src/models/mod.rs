@@ -28,7 +28,8 @@ use crate::lambda::Function;
 use crate::memory::{Budget, Footprint};
 use crate::request::{Error, RequestContext};
 
-const NOTHING_TO_SERVE: &str = "with --model none, name a model with --embedding-model, --rerank-model or --classify-model";
+const NOTHING_TO_SERVE: &str =
+    "with --model none, name a model with --embedding-model, --rerank-model or --classify-model";
 
 pub struct Registry {
     resources: Arc<Resources>,
@@ -50,7 +51,8 @@ pub struct Served {
 impl Registry {
     pub fn new(options: ModelOptions, function: Option<&Function>) -> Self {
         let resources = Arc::new(Resources::new(options, function));
-        let (language, mut name) = (resources.options.language(), resources.options.served_model_name.clone());
+        let (language, mut name) =
+            (resources.options.language(), resources.options.served_model_name.clone());
         Self {
             // The name goes to the first model.
             language: language.map(|source| Slot::new(Role::Language, source, name.take(), &resources)),
@@ -75,7 +77,10 @@ impl Registry {
             Some(slot) if needs_own => slot.check().await?,
             Some(_) => {}
             None => {
-                ensure!(self.resources.options.adapter.is_none(), "--adapter needs a language model, and there is none");
+                ensure!(
+                    self.resources.options.adapter.is_none(),
+                    "--adapter needs a language model, and there is none"
+                );
                 ensure!(!(needs_own && self.encoders.is_empty()), "{NOTHING_TO_SERVE}");
             }
         }
@@ -108,7 +113,8 @@ impl Registry {
     }
 
     pub fn is_loaded(&self) -> bool {
-        self.language.iter().all(|slot| slot.ready().is_some()) && self.encoders.iter().all(|slot| slot.ready().is_some())
+        self.language.iter().all(|slot| slot.ready().is_some())
+            && self.encoders.iter().all(|slot| slot.ready().is_some())
     }
 
     /// Fails from a failed load until one succeeds.
@@ -119,12 +125,22 @@ impl Registry {
     }
 
     /// The language model, for a request that names it or names none.
-    pub async fn language(&self, cx: &RequestContext, asked: Option<&str>) -> Result<Lease<LanguageModel>, Error> {
-        let slot = self.language.as_ref().ok_or_else(|| Error::invalid("model", roles::absence(Role::Language)))?;
+    pub async fn language(
+        &self,
+        cx: &RequestContext,
+        asked: Option<&str>,
+    ) -> Result<Lease<LanguageModel>, Error> {
+        let slot =
+            self.language.as_ref().ok_or_else(|| Error::invalid("model", roles::absence(Role::Language)))?;
         slot.in_time(cx, slot.get_named(asked)).await
     }
 
-    pub async fn encoder(&self, role: Role, cx: &RequestContext, asked: Option<&str>) -> Result<Lease<TextEncoder>, Error> {
+    pub async fn encoder(
+        &self,
+        role: Role,
+        cx: &RequestContext,
+        asked: Option<&str>,
+    ) -> Result<Lease<TextEncoder>, Error> {
         let slot = self.encoders.iter().find(|slot| slot.role() == role);
         let slot = slot.ok_or_else(|| Error::invalid("model", roles::absence(role)))?;
         slot.in_time(cx, slot.get_named(asked)).await
@@ -141,7 +157,9 @@ impl Registry {
         let slot = {
             let mut guest = self.guest.lock();
             guest.take_if(|slot| slot.ready().is_none() && *slot.source() != source);
-            guest.get_or_insert_with(|| Slot::new(Role::Language, source, Some(name.into()), &self.resources)).clone()
+            guest
+                .get_or_insert_with(|| Slot::new(Role::Language, source, Some(name.into()), &self.resources))
+                .clone()
         };
         match slot.name().await? {
             held if held == name => slot.in_time(cx, slot.get()).await,
@@ -169,7 +187,13 @@ impl Registry {
     /// Of every model, without a load or the network.
     pub fn statuses(&self) -> Vec<Status> {
         let (guest, encoders) = (self.guest.lock().as_deref().map(Slot::status), self.encoders.iter());
-        self.language.as_deref().map(Slot::status).into_iter().chain(encoders.map(|slot| slot.status())).chain(guest).collect()
+        self.language
+            .as_deref()
+            .map(Slot::status)
+            .into_iter()
+            .chain(encoders.map(|slot| slot.status()))
+            .chain(guest)
+            .collect()
     }
 }
 

@@ -99,7 +99,11 @@ impl ModelOptions {
         let model = match &self.model {
             Some(Choice::Nothing) => return None,
             // An image that was built with no language model still names its folder.
-            Some(Choice::Source(Source::Folder(folder))) if self.encoders().count() > 0 && is_empty(folder) => return None,
+            Some(Choice::Source(Source::Folder(folder)))
+                if self.encoders().count() > 0 && is_empty(folder) =>
+            {
+                return None;
+            }
             Some(Choice::Source(source)) => Some(source.clone()),
             None => None,
         };

@@ -75,7 +75,10 @@ impl Site {
 
     /// An encoder has no q4, so it takes that as if no precision were asked for.
     pub fn precision(&self) -> Option<Precision> {
-        self.resources.options.precision.filter(|&asked| self.role == Role::Language || asked != Precision::Q4)
+        self.resources
+            .options
+            .precision
+            .filter(|&asked| self.role == Role::Language || asked != Precision::Q4)
     }
 
     /// Sets the model's memory aside as soon as its size is known, so that the other models are judged beside it.

@@ -25,7 +25,10 @@ pub fn naming(role: Role) -> Naming {
 pub fn absence(role: Role) -> String {
     let Naming { flag, example, .. } = naming(role);
     let variable = flag[2..].to_uppercase().replace('-', "_");
-    format!("This route needs {}. Start the server with `{flag} {example}`, or set TEALIGHT_{variable}.", role.noun())
+    format!(
+        "This route needs {}. Start the server with `{flag} {example}`, or set TEALIGHT_{variable}.",
+        role.noun()
+    )
 }
 
 pub fn require(wanted: Role, found: Role) -> anyhow::Result<()> {

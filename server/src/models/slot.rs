@@ -97,11 +97,12 @@ impl<M: Load> Slot<M> {
         checked.await.with_context(|| format!("cannot use {}", naming(self.role()).flag))
     }
 
-    /// Asks the Hub for an encoder that has never been loaded here, in case it was given to the wrong flag. Any
+    /// Asks the Hub about a model that has never been loaded here, in case it was given to the wrong flag. Any
     /// other trouble is left for the load to report.
     async fn look_ahead(&self) -> anyhow::Result<()> {
-        if self.role() != Role::Language && matches!(self.source(), Source::Hub { .. } | Source::Pinned(_))
-            && let Ok(Ok(outline)) = tokio::time::timeout(LOOK_AHEAD, self.site.store.outline(self.source())).await
+        if matches!(self.source(), Source::Hub { gguf: None, .. })
+            && let Ok(Ok(outline)) =
+                tokio::time::timeout(LOOK_AHEAD, self.site.store.outline(self.source())).await
         {
             roles::require(self.role(), outline.design.role())?;
         }
@@ -114,7 +115,8 @@ impl<M: Load> Slot<M> {
         let (footprint, kv_bytes) = M::needs(&self.site, &forecast)?;
         if forecast.needs_calibration {
             let claimed = self.site.claim(footprint.while_packing(), kv_bytes).await;
-            return claimed.context("it cannot be packed here, though `tealight pack` on a larger machine can");
+            return claimed
+                .context("it cannot be packed here, though `tealight pack` on a larger machine can");
         }
         self.site.claim(footprint, kv_bytes).await
     }

@@ -90,7 +90,10 @@ impl Store {
         let pack = self.intact_pack(source, precision).await?;
         let is_encoder = pack.forecast(precision)?.design.is_some_and(|design| design.encoder().is_some());
         if is_encoder && !openings.is_empty() {
-            return Err(StoreError::unusable(&pack.name, "it is an encoder, and --warm is for language models"));
+            return Err(StoreError::unusable(
+                &pack.name,
+                "it is an encoder, and --warm is for language models",
+            ));
         }
         blocking(move || destination.fill(&pack, &openings)).await
     }

@@ -21,18 +21,19 @@ fn floats(vector: &Value) -> Vec<f32> {
 async fn vectors_match_sentence_transformers() {
     let cases: Vec<Value> = serde_json::from_str(include_str!("../fixtures/embeddings.json")).unwrap();
     let input = Value::from_iter(cases.iter().map(|case| case["text"].clone()));
-    let reply = start().post(EMBEDDINGS, json!({"model": MINILM, "input": input})).await;
-    for (index, case) in cases.iter().enumerate() {
-        let (ours, theirs) = (floats(&reply["data"][index]["embedding"]), floats(&case["embedding"]));
-        // Both have unit length, so this is their cosine.
-        let cosine: f32 = ours.iter().zip(&theirs).map(|(a, b)| a * b).sum();
-        assert!((cosine - 1.0).abs() < 1e-5, "{cosine} for {}", case["text"]);
-        assert_eq!(reply["data"][index]["truncated"], case["tokens"] == 256);
+    for (precision, limit) in [("--precision=q8", 1e-3), ("--precision=f32", 1e-5)] {
+        let server = Server::start(&["--model=none", "--embedding-model", MINILM, precision]);
+        let reply = server.post(EMBEDDINGS, json!({"model": MINILM, "input": input})).await;
+        for (index, case) in cases.iter().enumerate() {
+            let (ours, theirs) = (floats(&reply["data"][index]["embedding"]), floats(&case["embedding"]));
+            // Both have unit length, so this is their cosine.
+            let cosine: f32 = ours.iter().zip(&theirs).map(|(a, b)| a * b).sum();
+            assert!((cosine - 1.0).abs() < limit, "{cosine} for {}", case["text"]);
+            assert_eq!(reply["data"][index]["truncated"], case["tokens"] == 256);
+        }
+        let tokens: u64 = cases.iter().filter_map(|case| case["tokens"].as_u64()).sum();
+        assert_eq!(reply["usage"]["prompt_tokens"], tokens);
     }
-    assert_eq!(
-        reply["usage"]["prompt_tokens"],
-        cases.iter().filter_map(|case| case["tokens"].as_u64()).sum::<u64>()
-    );
 }
 
 #[tokio::test]
@@ -57,7 +58,7 @@ async fn mistakes_name_their_field() {
     let server = start();
     for (body, status, param) in [
         (json!({"input": "a", "model": MODEL}), 404, "model"),
-        (json!({"input": "a", "dimensions": 64}), 400, "dimensions"),
+        (json!({"input": "a", "dimensions": 385}), 400, "dimensions"),
         (json!({"input": "a", "encoding_format": "int8"}), 400, "encoding_format"),
         (json!({"input": []}), 400, "input"),
         (json!({"input": vec!["a"; 2049]}), 400, "input"),
@@ -89,8 +90,8 @@ async fn the_thread_count_is_obeyed_and_changes_no_bit() {
     for threads in [1, 5] {
         let server = Server::start(&["--embedding-model", MINILM, "--threads", &threads.to_string()]);
         vectors.push(server.post(EMBEDDINGS, json!({"input": "word ".repeat(200)})).await["data"].take());
-        // One of candle's pools names its threads, and the caller is one more.
-        let helpers = server.threads().iter().filter(|name| name.starts_with("candle")).count();
+        // The encoder's own thread is one more.
+        let helpers = server.threads().iter().filter(|name| name.starts_with("compute")).count();
         assert_eq!(helpers + 1, threads);
     }
     assert_eq!(vectors[0], vectors[1]);
@@ -106,6 +107,7 @@ async fn the_model_takes_no_more_than_it_claims_and_fits_a_small_function() {
     let number_after = |label: &str, text: &str| -> u64 {
         text.split_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     };
+    start().post(EMBEDDINGS, json!({"input": "a"})).await;
     let server = Server::start_with_env(&["--embedding-model", MINILM], &in_function("512"));
     server.refusal(EMBEDDINGS, json!({"input": "a", "model": "other"}), 404).await;
     let idle_kb = number_after("VmHWM:", &server.proc_file("status"));
@@ -120,7 +122,7 @@ async fn the_model_takes_no_more_than_it_claims_and_fits_a_small_function() {
 
     // The model is in the cache by now, so its size is known at start.
     let mut too_small = tealight();
-    too_small.args(["--sebs", "--embedding-model", MINILM]).envs(in_function("256"));
+    too_small.args(["--sebs", "--embedding-model", MINILM]).envs(in_function("128"));
     let refusal = String::from_utf8(too_small.output().unwrap().stderr).unwrap();
     assert!(taken_mb <= number_after("the model takes", &refusal), "it took {taken_mb} MB: {refusal}");
 }

@@ -119,7 +119,7 @@ fn a_local_model_that_cannot_work_is_refused_before_the_port_opens() {
         }
     }
     let complaint = complaint(&["--embedding-model", model_folder().to_str().unwrap()]);
-    assert!(complaint.contains("must be of type `bert`"), "{complaint}");
+    assert!(complaint.contains("name it with --model"), "{complaint}");
     Server::start(&["--sebs", "--model", empty.path().to_str().unwrap()]);
 }
 

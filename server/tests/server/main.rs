@@ -6,6 +6,7 @@ mod chat;
 mod completions;
 mod decisions;
 mod embeddings;
+mod encoders;
 mod layers;
 mod lifecycle;
 mod limits;

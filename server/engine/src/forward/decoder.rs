@@ -63,7 +63,7 @@ pub(crate) struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub fn new(model: &'a Model, cpu: &'a mut Cpu, cache: &'a mut KvCache, scratch: &'a mut Scratch) -> Self {
         let ops = Ops { pack: &model.container, sections: &model.layout.sections, cpu, probe: None };
- Self { model, ops, cache, scratch }
+        Self { model, ops, cache, scratch }
     }
 
     pub fn probed_by(self, probe: Probe<'a>) -> Self {
@@ -135,7 +135,12 @@ impl<'a> Decoder<'a> {
         self.normalize(&layer.attention_norm, hidden);
         let qkv = self.scratch.qkv.sized(hidden.len() / config.hidden_size * config.qkv_width());
         self.ops.project(&layer.qkv, &self.scratch.normed[..hidden.len()], Epilogue::Store, qkv);
-        self.ops.position(config, layer.qk_norms.as_ref(), self.scratch.turns.of_layer(config, index, 0), qkv);
+        self.ops.position(
+            config,
+            layer.qk_norms.as_ref(),
+            self.scratch.turns.of_layer(config, index, 0),
+            qkv,
+        );
         self.ops.cpu.store_kv(self.cache, index, spans, qkv, config.qkv_width());
     }
 

@@ -64,7 +64,12 @@ impl Threads<'_> {
 
 impl<'a> Pass<'a> {
     /// With a `probe`, no row is skipped.
-    pub fn new(model: &'a EncoderModel, host: &'a mut dyn Host, scratch: &'a mut Scratch, probe: Option<Probe<'a>>) -> Self {
+    pub fn new(
+        model: &'a EncoderModel,
+        host: &'a mut dyn Host,
+        scratch: &'a mut Scratch,
+        probe: Option<Probe<'a>>,
+    ) -> Self {
         Self { model, threads: Threads { host, probe }, scratch }
     }
 
@@ -83,7 +88,9 @@ impl<'a> Pass<'a> {
         for (index, layer) in layout.layers.iter().enumerate() {
             for slice in &slices {
                 let first_row = slice.rows.start;
-                fused("qkv", &rows(&hidden, &slice.rows)?, |hidden| self.project_qkv(index, first_row, hidden))?;
+                fused("qkv", &rows(&hidden, &slice.rows)?, |hidden| {
+                    self.project_qkv(index, first_row, hidden)
+                })?;
                 self.threads.host.pause()?;
             }
             // Past the last keys and values, only the rows that are pooled matter.
@@ -114,17 +121,22 @@ impl<'a> Pass<'a> {
     fn embed(&mut self, inputs: &[EncoderInput]) -> Result<Tensor> {
         let EncoderModel { container: pack, layout, .. } = self.model;
         let EncoderConfig { ref body, padding, .. } = *self.model.config();
-        let (tokens, width) = (Vec::from_iter(inputs.iter().flat_map(|input| input.tokens.iter().copied())), body.hidden_size);
+        let (tokens, width) =
+            (Vec::from_iter(inputs.iter().flat_map(|input| input.tokens.iter().copied())), body.hidden_size);
         self.scratch.turns.fill(body, inputs.iter().flat_map(|input| 0..input.tokens.len()));
         self.scratch.qkv.sized(tokens.len() * body.qkv_width());
 
         let mut hidden = vec![0.0; tokens.len() * width];
         self.threads.host.cpu().lookup(&pack.matrix(&layout.words), &tokens, &mut hidden);
         let places = inputs.iter().flat_map(|input| {
-            input.positions(padding).enumerate().map(|(index, position)| (input.is_in_second_segment(index), position))
+            input
+                .positions(padding)
+                .enumerate()
+                .map(|(index, position)| (input.is_in_second_segment(index), position))
         });
         for (row, (is_second, position)) in hidden.chunks_mut(width).zip(places) {
-            for (table, index) in [(&layout.segments, usize::from(is_second)), (&layout.positions, position)] {
+            for (table, index) in [(&layout.segments, usize::from(is_second)), (&layout.positions, position)]
+            {
                 let Some(table) = table else { continue };
                 let added = &pack.floats(table)[index.min(table.shape[0] - 1) * width..];
                 row.iter_mut().zip(added).for_each(|(value, added)| *value += added);
@@ -142,8 +154,10 @@ impl<'a> Pass<'a> {
 
     fn project_qkv(&mut self, index: usize, first_row: usize, hidden: &[f32]) {
         let (body, layer) = (&self.model.config().body, &self.model.layout.layers[index]);
-        let (Scratch { qkv, normed, turns, .. }, mut ops) = (&mut *self.scratch, self.threads.ops(self.model));
-        let qkv = &mut qkv[first_row * body.qkv_width()..][..hidden.len() / body.hidden_size * body.qkv_width()];
+        let (Scratch { qkv, normed, turns, .. }, mut ops) =
+            (&mut *self.scratch, self.threads.ops(self.model));
+        let qkv =
+            &mut qkv[first_row * body.qkv_width()..][..hidden.len() / body.hidden_size * body.qkv_width()];
         enter(&mut ops, &layer.attention, hidden, normed, Epilogue::Store, qkv);
         ops.position(body, layer.qk_norms.as_ref(), turns.of_layer(body, index, first_row), qkv);
     }
@@ -151,9 +165,10 @@ impl<'a> Pass<'a> {
     fn attend(&mut self, index: usize, excerpts: &[Excerpt], hidden: &mut [f32]) {
         let (config, body) = (self.model.config(), &self.model.config().body);
         let reach = body.layers[index].window.map_or(usize::MAX, |window| window - 1);
-        let attention = InputAttention::new(body.query_heads, body.kv_heads, body.head_dim, body.attention_scale)
-            .reaching(reach, if config.family().structure == Structure::Causal { 0 } else { reach })
-            .biased(&self.model.offset_biases);
+        let attention =
+            InputAttention::new(body.query_heads, body.kv_heads, body.head_dim, body.attention_scale)
+                .reaching(reach, if config.family().structure == Structure::Causal { 0 } else { reach })
+                .biased(&self.model.offset_biases);
         let heads = self.scratch.inner.sized(hidden.len() / body.hidden_size * body.query_width());
         self.threads.host.cpu().attend_within(attention, excerpts, &self.scratch.qkv, heads);
         leave(&mut self.threads.ops(self.model), &self.model.layout.layers[index].attention, heads, hidden);
@@ -161,7 +176,8 @@ impl<'a> Pass<'a> {
 
     fn mlp(&mut self, block: &Block, hidden: &mut [f32]) {
         let (body, mut ops) = (&self.model.config().body, self.threads.ops(self.model));
-        let mode = if block.input.gated { Epilogue::Gated } else { Epilogue::Activated }(body.activation.into());
+        let mode =
+            if block.input.gated { Epilogue::Gated } else { Epilogue::Activated }(body.activation.into());
         let units = self.scratch.inner.sized(hidden.len() / body.hidden_size * body.intermediate_size);
         enter(&mut ops, block, hidden, &mut self.scratch.normed, mode, units);
         leave(&mut ops, block, units, hidden);
@@ -173,8 +189,10 @@ impl<'a> Pass<'a> {
             match part {
                 HeadPart::Norm(norm) => ops.normalize(norm, None, &mut values),
                 HeadPart::Linear(projection, activation) => {
-                    let mut outputs = vec![0.0; values.len() / projection.shape.inputs * projection.shape.outputs];
-                    let mode = activation.map_or(Epilogue::Store, |activation| Epilogue::Activated(activation.into()));
+                    let mut outputs =
+                        vec![0.0; values.len() / projection.shape.inputs * projection.shape.outputs];
+                    let mode = activation
+                        .map_or(Epilogue::Store, |activation| Epilogue::Activated(activation.into()));
                     ops.project(projection, &values, mode, &mut outputs);
                     values = outputs;
                 }
@@ -185,7 +203,14 @@ impl<'a> Pass<'a> {
 }
 
 /// From the residual stream into a block.
-fn enter(ops: &mut Ops, block: &Block, hidden: &[f32], normed: &mut Buffer, mode: Epilogue, output: &mut [f32]) {
+fn enter(
+    ops: &mut Ops,
+    block: &Block,
+    hidden: &[f32],
+    normed: &mut Buffer,
+    mode: Epilogue,
+    output: &mut [f32],
+) {
     let Some(norm) = &block.norm_before else { return ops.project(&block.input, hidden, mode, output) };
     let normed = normed.sized(hidden.len());
     ops.normalize(norm, Some(hidden), normed);
@@ -242,6 +267,7 @@ impl EncoderConfig {
     /// Each thread also copies one head's keys and values, which is counted as if there were one for each head.
     fn row_bytes(&self) -> usize {
         let body = &self.body;
-        (body.hidden_size + body.qkv_width() + 2 * body.kv_width() + body.ropes.len() * body.head_dim) * size_of::<f32>()
+        (body.hidden_size + body.qkv_width() + 2 * body.kv_width() + body.ropes.len() * body.head_dim)
+            * size_of::<f32>()
     }
 }

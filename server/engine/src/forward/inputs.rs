@@ -66,7 +66,10 @@ pub(super) fn slices(spans: &[Range<usize>]) -> Vec<Slice> {
             input: span.clone(),
             queries: span.start.max(rows.start)..span.end.min(rows.end),
         };
-        Slice { excerpts: spans.iter().map(excerpt).filter(|excerpt| !excerpt.queries.is_empty()).collect(), rows }
+        Slice {
+            excerpts: spans.iter().map(excerpt).filter(|excerpt| !excerpt.queries.is_empty()).collect(),
+            rows,
+        }
     };
     (0..count).map(slice).collect()
 }

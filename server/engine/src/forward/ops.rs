@@ -46,7 +46,13 @@ impl Ops<'_> {
     }
 
     /// Normalises each row's queries and keys, and turns them by that row of `turns`.
-    pub fn position(&mut self, config: &ModelConfig, norms: Option<&[Norm; 2]>, turns: Option<&[f32]>, qkv: &mut [f32]) {
+    pub fn position(
+        &mut self,
+        config: &ModelConfig,
+        norms: Option<&[Norm; 2]>,
+        turns: Option<&[f32]>,
+        qkv: &mut [f32],
+    ) {
         if norms.is_none() && turns.is_none() {
             return;
         }

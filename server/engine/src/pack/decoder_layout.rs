@@ -74,17 +74,20 @@ impl ModelConfig {
 
 impl Layer {
     fn new(config: &ModelConfig, index: usize, sections: &mut Sections) -> Self {
-        let ModelConfig { hidden_size: hidden, intermediate_size: wide, output_norms, mlp_bias, .. } = *config;
+        let ModelConfig { hidden_size: hidden, intermediate_size: wide, output_norms, mlp_bias, .. } =
+            *config;
         let (queries, kv) = (config.query_width(), config.kv_width());
         let name = |part: &str| format!("model.layers.{index}.{part}");
-        let parts = |parts: &[(&str, usize)]| parts.iter().map(|&(part, outputs)| (name(part), outputs)).collect();
+        let parts =
+            |parts: &[(&str, usize)]| parts.iter().map(|&(part, outputs)| (name(part), outputs)).collect();
         let norm = |sections: &mut Sections, part| sections.rms_norm(config, &name(part), hidden);
 
         let attention_norm = norm(sections, "input_layernorm");
         let qkv = parts(&[("self_attn.q_proj", queries), ("self_attn.k_proj", kv), ("self_attn.v_proj", kv)]);
         let qkv = sections.projection(qkv, false, hidden, config.qkv_bias);
         let qk_norms = sections.qk_norms(config, &name(""));
-        let attention_output = sections.linear(name("self_attn.o_proj"), hidden, queries, config.attention_output_bias);
+        let attention_output =
+            sections.linear(name("self_attn.o_proj"), hidden, queries, config.attention_output_bias);
 
         // Checkpoints use one name for whichever norm comes next after attention.
         let next_norm = norm(sections, "post_attention_layernorm");

@@ -39,9 +39,16 @@ impl EncoderModel {
         let (heads, reach) = (config.body.query_heads, config.max_tokens as isize - 1);
         let offset_biases = layout.offsets.iter().flat_map(|table| {
             let table = container.floats(table);
-            (0..heads).flat_map(move |head| (-reach..=reach).map(move |offset| table[offset_bucket(offset) * heads + head]))
+            (0..heads).flat_map(move |head| {
+                (-reach..=reach).map(move |offset| table[offset_bucket(offset) * heads + head])
+            })
         });
-        Ok(Self { offset_biases: offset_biases.collect(), header: Header { config, precision }, container, layout })
+        Ok(Self {
+            offset_biases: offset_biases.collect(),
+            header: Header { config, precision },
+            container,
+            layout,
+        })
     }
 
     pub fn config(&self) -> &EncoderConfig {

@@ -46,7 +46,8 @@ impl Layout {
         let is_classic = family.structure == Structure::Classic;
         Self {
             words: builder.sections.linear(family.names.words.into(), body.vocab_size, hidden, false),
-            positions: is_classic.then(|| builder.table("embeddings.position_embeddings", body.context_length, hidden)),
+            positions: is_classic
+                .then(|| builder.table("embeddings.position_embeddings", body.context_length, hidden)),
             segments: (config.segments > 0)
                 .then(|| builder.table("embeddings.token_type_embeddings", config.segments, hidden)),
             embedding_norm: family.names.embedding_norm.map(|name| builder.norm(name, hidden)),
@@ -100,7 +101,12 @@ impl Builder<'_> {
             qk_norms: self.sections.qk_norms(body, &name("")),
             mlp: Block {
                 norm_before: (!norms_after).then(|| self.norm(&name(names.norms[1]), hidden)),
-                input: self.sections.projection(parts(names.up, &[wide; 2]), names.up.len() == 2, hidden, body.mlp_bias),
+                input: self.sections.projection(
+                    parts(names.up, &[wide; 2]),
+                    names.up.len() == 2,
+                    hidden,
+                    body.mlp_bias,
+                ),
                 output: self.sections.linear(name(names.down), hidden, wide, body.mlp_bias),
                 norm_after: norms_after.then(|| self.norm(&name(names.norms[1]), hidden)),
             },

@@ -112,7 +112,9 @@ impl Design {
     pub(crate) fn pack_head(&self, precision: Precision, data_len: usize) -> Vec<u8> {
         let mut head = Vec::new();
         match self {
-            Self::Language(config) => container::write_head(KIND, &Header { config, precision }, data_len, &mut head),
+            Self::Language(config) => {
+                container::write_head(KIND, &Header { config, precision }, data_len, &mut head)
+            }
             Self::Encoder(config) => {
                 container::write_head(encoder::KIND, &Header { config, precision }, data_len, &mut head)
             }

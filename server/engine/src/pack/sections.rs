@@ -75,8 +75,18 @@ impl Sections {
         config.qk_norm.then(|| ["q_norm", "k_norm"].map(norm))
     }
 
-    pub fn projection(&mut self, parts: Vec<(String, usize)>, gated: bool, inputs: usize, bias: bool) -> Projection {
-        let outputs = if gated { MatrixShape::gated_outputs(parts[0].1) } else { parts.iter().map(|part| part.1).sum() };
+    pub fn projection(
+        &mut self,
+        parts: Vec<(String, usize)>,
+        gated: bool,
+        inputs: usize,
+        bias: bool,
+    ) -> Projection {
+        let outputs = if gated {
+            MatrixShape::gated_outputs(parts[0].1)
+        } else {
+            parts.iter().map(|part| part.1).sum()
+        };
         let shape = MatrixShape { outputs, inputs, format: self.format, bias };
         let bytes = self.reserve(shape.bytes());
         let projection = Projection { parts, gated, shape, bytes, index: self.all.len() };

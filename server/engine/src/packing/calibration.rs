@@ -59,14 +59,22 @@ fn probe_decoder(model: &Model, tokens: Vec<u32>, cpu: &mut Cpu, probe: Probe) -
     let pages: Vec<u32> = (0..(PROBE_TOKENS / PAGE_TOKENS) as u32).collect();
     let mut batch = Batch::default();
     batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, tokens.into_iter(), 0);
-    let (mut cache, mut scratch) = (KvCache::new(model.config().kv_shape(), pages.len())?, Scratch::default());
+    let (mut cache, mut scratch) =
+        (KvCache::new(model.config().kv_shape(), pages.len())?, Scratch::default());
     Decoder::new(model, cpu, &mut cache, &mut scratch).probed_by(probe).forward(&batch)?;
     probe(&model.layout.head, scratch.outputs());
     Ok(())
 }
 
-fn probe_encoder(model: &EncoderModel, tokens: Vec<u32>, cpu: &mut Cpu, probe: Probe) -> Result<(), PackError> {
-    let inputs = Vec::from_iter(tokens.chunks(model.config().max_tokens).map(|tokens| EncoderInput::new(tokens.into())));
+fn probe_encoder(
+    model: &EncoderModel,
+    tokens: Vec<u32>,
+    cpu: &mut Cpu,
+    probe: Probe,
+) -> Result<(), PackError> {
+    let inputs = Vec::from_iter(
+        tokens.chunks(model.config().max_tokens).map(|tokens| EncoderInput::new(tokens.into())),
+    );
     encoder::Pass::new(model, cpu, &mut encoder::Scratch::default(), Some(probe)).run(&inputs)?;
     Ok(())
 }

@@ -66,7 +66,11 @@ impl Design {
             return Ok(());
         }
         let supported = Vec::from_iter(self.precisions().iter().map(Precision::to_string));
-        Err(ConfigError::unsupported("encoder precision", precision.to_string(), supported.iter().map(String::as_str)))
+        Err(ConfigError::unsupported(
+            "encoder precision",
+            precision.to_string(),
+            supported.iter().map(String::as_str),
+        ))
     }
 
     /// As [`pack_with_progress`], for a model of any kind.

@@ -65,7 +65,11 @@ impl Encoder {
         self.submit(inputs, true).await
     }
 
-    async fn submit(&self, inputs: Vec<EncoderInput>, is_background: bool) -> Result<Vec<Vec<f32>>, EncodeError> {
+    async fn submit(
+        &self,
+        inputs: Vec<EncoderInput>,
+        is_background: bool,
+    ) -> Result<Vec<Vec<f32>>, EncodeError> {
         for (index, EncoderInput { tokens, .. }) in inputs.iter().enumerate() {
             let limit = self.config.max_tokens;
             if !(1..=limit).contains(&tokens.len()) {
@@ -81,7 +85,11 @@ impl Encoder {
         let (reply, outcome) = oneshot::channel();
         self.inbox.send(Job { inputs: inputs.into(), is_background, outputs: Some(Vec::new()), reply }).ok();
         let outputs = outcome.await.ok().flatten().ok_or(EncodeError::Failed)?;
-        if outputs.iter().flatten().all(|value| value.is_finite()) { Ok(outputs) } else { Err(EncodeError::NotFinite) }
+        if outputs.iter().flatten().all(|value| value.is_finite()) {
+            Ok(outputs)
+        } else {
+            Err(EncodeError::NotFinite)
+        }
     }
 }
 
@@ -129,7 +137,8 @@ struct Picked {
 /// Takes an input from each job in turn, until a slice is full. A longer input is a pass by itself.
 fn pick(jobs: &mut [Job]) -> Picked {
     let is_background = jobs.iter().all(|job| job.is_background);
-    let mut turns = VecDeque::from_iter((0..jobs.len()).filter(|&job| jobs[job].is_background == is_background));
+    let mut turns =
+        VecDeque::from_iter((0..jobs.len()).filter(|&job| jobs[job].is_background == is_background));
     let (mut picked, mut rows) = (Picked::default(), 0);
     while let Some(job) = turns.pop_front() {
         let Some(next) = jobs[job].inputs.front() else { continue };
@@ -177,7 +186,12 @@ mod tests {
     #[test]
     fn requests_take_turns_and_background_ones_wait() {
         let quarter = SLICE_ROWS / 4;
-        let mut jobs = [job(&[1; 9], true), job(&[quarter; 9], false), job(&[quarter], false), job(&[quarter; 2], false)];
+        let mut jobs = [
+            job(&[1; 9], true),
+            job(&[quarter; 9], false),
+            job(&[quarter], false),
+            job(&[quarter; 2], false),
+        ];
         let picked = pick(&mut jobs);
         assert_eq!((picked.owners, picked.next_first), (vec![1, 2, 3, 1], 3));
         assert_eq!(pick(&mut jobs[..1]).owners, [0; 9]);

@@ -2,6 +2,8 @@
 
 mod adapters;
 mod configs;
+mod encoder_configs;
+mod encoders;
 mod families;
 mod oracle;
 mod packs;

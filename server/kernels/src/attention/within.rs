@@ -188,10 +188,12 @@ impl Head<'_> {
         scores: &mut [Floats],
         sums: &mut [Floats],
     ) -> [I::Lanes; ROWS] {
-        let (head_dim, seen) = (self.attention.head_dim, self.attention.visible(first..first + ROWS, self.len()));
+        let (head_dim, seen) =
+            (self.attention.head_dim, self.attention.visible(first..first + ROWS, self.len()));
         let start = seen.start / LANES * LANES;
         let (skipped, pages) = (start - memory.positions.start, (seen.end - start).div_ceil(LANES));
-        let keys = Strided { vectors: &memory.keys[skipped / LANES * head_dim..], stride: head_dim, count: pages };
+        let keys =
+            Strided { vectors: &memory.keys[skipped / LANES * head_dim..], stride: head_dim, count: pages };
         keys.multiply::<I, ROWS>(isa, from_fn(|row| self.at(first + row, self.index)), scores);
 
         let mut shares = [isa.splat(0.0); ROWS];
@@ -208,7 +210,8 @@ impl Head<'_> {
     #[inline(always)]
     fn weigh<I: Isa>(&self, isa: I, query: usize, start: usize, scores: &mut [Floats]) -> I::Lanes {
         let InputAttention { query_heads, bias, mut scale, .. } = self.attention;
-        let (visible, flat) = (self.attention.visible(query..query + 1, self.len()), scores.as_flattened_mut());
+        let (visible, flat) =
+            (self.attention.visible(query..query + 1, self.len()), scores.as_flattened_mut());
         if !bias.is_empty() {
             let run = bias.len() / query_heads;
             let bias = &bias[self.index * run..][..run][run / 2 + visible.start - query..][..visible.len()];

@@ -206,7 +206,7 @@ impl<'a> Product<'a> {
                     Epilogue::Store => sums[half],
                     Epilogue::Add => isa.add(sums[half], lanes::load_padded(isa, output, 0.0)),
                     Epilogue::Activated(nonlinearity) => nonlinearity.apply(isa, sums[half]),
-Epilogue::Gated(nonlinearity) => isa.mul(nonlinearity.apply(isa, sums[0]), sums[1]),
+                    Epilogue::Gated(nonlinearity) => isa.mul(nonlinearity.apply(isa, sums[0]), sums[1]),
                 };
                 lanes::store_trimmed(isa, values, output);
             }

@@ -4,7 +4,7 @@
 //! it. The low four bits are then read only for the few panels whose bounds could matter.
 
 use crate::{
-    Cpu, Format, InstructionSet, Matrix, MatrixShape, Epilogue, PANEL_OUTPUTS,
+    Cpu, Epilogue, Format, InstructionSet, Matrix, MatrixShape, PANEL_OUTPUTS,
     isa::lanes::{self, Floats, LANES},
     isa::{Isa, with_isa},
     matmul::Product,

@@ -44,16 +44,21 @@ impl Case {
         let at = |row: usize, slot: usize, dimension: usize| {
             f64::from(self.qkv[(row * (QUERY_HEADS + 2 * KV_HEADS) + slot) * self.head_dim + dimension])
         };
-        let (input, key_slot) = (INPUTS.into_iter().find(|input| input.contains(&row)), QUERY_HEADS + head / 2);
-        let in_reach = |key: &usize| row.saturating_sub(*key) <= self.reach.0 && key.saturating_sub(row) <= self.reach.1;
+        let (input, key_slot) =
+            (INPUTS.into_iter().find(|input| input.contains(&row)), QUERY_HEADS + head / 2);
+        let in_reach =
+            |key: &usize| row.saturating_sub(*key) <= self.reach.0 && key.saturating_sub(row) <= self.reach.1;
         let weight = |key: usize| {
-            let product: f64 = (0..self.head_dim).map(|dim| at(row, head, dim) * at(key, key_slot, dim)).sum();
+            let product: f64 =
+                (0..self.head_dim).map(|dim| at(row, head, dim) * at(key, key_slot, dim)).sum();
             let bias = self.bias.get(head * BIAS_RUN + BIAS_RUN / 2 + key - row).copied().unwrap_or(0.0);
             (key, (product * f64::from(SCALE) + f64::from(bias)).exp())
         };
         let weights: Vec<_> = input.unwrap().filter(in_reach).map(weight).collect();
         let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-        let mean = |dim| weights.iter().map(|&(key, weight)| weight / total * at(key, key_slot + KV_HEADS, dim)).sum();
+        let mean = |dim| {
+            weights.iter().map(|&(key, weight)| weight / total * at(key, key_slot + KV_HEADS, dim)).sum()
+        };
         (0..self.head_dim).map(mean).collect()
     }
 }

@@ -19,13 +19,21 @@ pub fn tokenizer_json(vocab: &str, config: &Value) -> Result<String, String> {
     if !CLASSES.contains(&class.trim_end_matches("Fast")) {
         return Err(format!("it is for a `{class}`; save the model's fast tokenizer, as tokenizer.json"));
     }
-    let ids: Map<String, Value> = vocab.lines().zip(0..).map(|(token, id)| (token.into(), json!(id))).collect();
+    let ids: Map<String, Value> =
+        vocab.lines().zip(0..).map(|(token, id)| (token.into(), json!(id))).collect();
     let mut added = config["added_tokens_decoder"].as_object().into_iter().flatten();
-    if let Some((_, token)) = added.find(|(_, token)| token["content"].as_str().is_some_and(|text| !ids.contains_key(text))) {
-        return Err(format!("it lacks the added token {}; save the fast tokenizer, as tokenizer.json", token["content"]));
+    if let Some((_, token)) =
+        added.find(|(_, token)| token["content"].as_str().is_some_and(|text| !ids.contains_key(text)))
+    {
+        return Err(format!(
+            "it lacks the added token {}; save the fast tokenizer, as tokenizer.json",
+            token["content"]
+        ));
     }
-    let specials = SPECIAL_TOKENS.map(|(name, usual)| super::sources::token_text(&config[name]).unwrap_or(usual));
-    let numbered = |text: &str| ids.get(text).map(|id| json!([text, id])).ok_or(format!("it has no token {text}"));
+    let specials =
+        SPECIAL_TOKENS.map(|(name, usual)| super::sources::token_text(&config[name]).unwrap_or(usual));
+    let numbered =
+        |text: &str| ids.get(text).map(|id| json!([text, id])).ok_or(format!("it has no token {text}"));
     let [unknown, first, separator, ..] = specials;
     let special = |text: &&str| {
         let mut token = json!(AddedToken::from(*text, true));
@@ -41,7 +49,10 @@ pub fn tokenizer_json(vocab: &str, config: &Value) -> Result<String, String> {
         },
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": {"type": "BertProcessing", "cls": numbered(first)?, "sep": numbered(separator)?},
-        "model": {"type": "WordPiece", "unk_token": unknown, "vocab": ids},
+        "model": {
+            "type": "WordPiece", "unk_token": unknown, "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100, "vocab": ids,
+        },
     });
     Ok(tokenizer.to_string())
 }

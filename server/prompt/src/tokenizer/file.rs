@@ -13,8 +13,8 @@ use super::guard::guarded;
 use super::model::{Merge, Model};
 use super::vocabulary::Kind;
 use super::words::Rules;
-use crate::reader::PairFrame;
 use crate::files::pack::{PackWriter, Section};
+use crate::reader::PairFrame;
 
 /// Sixteen times Gemma's vocabulary, which is the largest in use.
 const MAX_ID: u32 = 1 << 22;
@@ -93,7 +93,8 @@ impl TokenizerFile {
         write_tokens(&tokens, pack);
         match &self.model.vocab.scores[..] {
             [] => write_merges(&self.merges()?, tokens.len(), pack),
-            scores => pack.bytes(Section::Merges, Vec::from_iter(scores.iter().flat_map(|score| score.to_le_bytes()))),
+            scores => pack
+                .bytes(Section::Merges, Vec::from_iter(scores.iter().flat_map(|score| score.to_le_bytes()))),
         }
         let stages = serde_json::to_string(&self.stages(&tokens)?).map_err(|error| error.to_string())?;
         pack.bytes(Section::Stages, stages);
@@ -167,7 +168,8 @@ impl TokenizerFile {
     pub fn pair_frame(&self, has_segments: bool) -> Result<PairFrame, String> {
         let pair = self.processed(true)?;
         let parts: [Vec<u32>; 3] = around_stand_ins(&pair);
-        let first_segment_ends = pair.get_type_ids().iter().skip(parts[0].len() + 1).position(|&segment| segment > 0);
+        let first_segment_ends =
+            pair.get_type_ids().iter().skip(parts[0].len() + 1).position(|&segment| segment > 0);
         Ok(PairFrame { parts, first_segment_ends: first_segment_ends.filter(|_| has_segments) })
     }
 
@@ -176,7 +178,9 @@ impl TokenizerFile {
         let text = |segment| Encoding::from_tokens(vec![Token::new(STAND_IN, "x".into(), (0, 1))], segment);
         let (first, second) = (text(0), is_pair.then(|| text(1)));
         match &self.post_processor {
-            Some(processor) => guarded(|| processor.process(first, second, true)).map_err(|error| error.to_string()),
+            Some(processor) => {
+                guarded(|| processor.process(first, second, true)).map_err(|error| error.to_string())
+            }
             None => Ok(Encoding::merge([first].into_iter().chain(second), false)),
         }
     }

@@ -65,11 +65,14 @@ impl Model {
                 longest_word: self.max_input_chars_per_word.unwrap_or(100),
             }),
             "Unigram" => {
-                let rarest = self.vocab.scores.iter().copied().reduce(f64::min).ok_or("its tokens have no scores")?;
+                let rarest =
+                    self.vocab.scores.iter().copied().reduce(f64::min).ok_or("its tokens have no scores")?;
                 Ok(Method::Unigram { unknown_score: rarest - UNKNOWN_PENALTY })
             }
             "WordLevel" => Ok(Method::WholeWords),
-            other => Err(format!("its model is {other}, and only BPE, WordPiece, Unigram and WordLevel are supported")),
+            other => Err(format!(
+                "its model is {other}, and only BPE, WordPiece, Unigram and WordLevel are supported"
+            )),
         }
     }
 

@@ -37,7 +37,9 @@ impl Words {
         for Split { start, id, .. } in pieces.into_iter().rev() {
             match id {
                 Some(id) => ids.push(id),
-                None => word[start..].chars().take(1).for_each(|character| self.push_unknown(character, &mut ids)),
+                None => {
+                    word[start..].chars().take(1).for_each(|character| self.push_unknown(character, &mut ids))
+                }
             }
         }
         ids

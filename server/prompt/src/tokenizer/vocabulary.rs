@@ -74,7 +74,12 @@ impl Vocabulary {
 
     /// In a unigram model.
     pub fn score(&self, id: u32) -> f64 {
-        self.0.bytes(Section::Merges).as_chunks().0.get(id as usize).map_or(f64::MIN, |bytes| f64::from_le_bytes(*bytes))
+        self.0
+            .bytes(Section::Merges)
+            .as_chunks()
+            .0
+            .get(id as usize)
+            .map_or(f64::MIN, |bytes| f64::from_le_bytes(*bytes))
     }
 
     pub fn character(&self, character: char) -> Option<u32> {

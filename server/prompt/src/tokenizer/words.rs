@@ -28,8 +28,13 @@ pub(super) enum Method {
     #[default]
     Bpe,
     /// A word of more characters than `longest_word` is unknown.
-    WordPiece { prefix: String, longest_word: usize },
-    Unigram { unknown_score: f64 },
+    WordPiece {
+        prefix: String,
+        longest_word: usize,
+    },
+    Unigram {
+        unknown_score: f64,
+    },
     WholeWords,
 }
 
@@ -63,7 +68,8 @@ impl Words {
     /// For a character that is in no token.
     pub fn push_unknown(&self, character: char, ids: &mut Vec<u32>) {
         let token = |byte| *self.rules.byte_tokens.get(usize::from(byte))?;
-        if let Some(bytes) = character.encode_utf8(&mut [0; 4]).bytes().map(token).collect::<Option<Vec<_>>>() {
+        if let Some(bytes) = character.encode_utf8(&mut [0; 4]).bytes().map(token).collect::<Option<Vec<_>>>()
+        {
             ids.extend(bytes);
         } else if !(self.rules.fuse_unknown && ids.last() == self.rules.unknown.as_ref()) {
             ids.extend(self.rules.unknown);

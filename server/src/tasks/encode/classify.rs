@@ -15,7 +15,8 @@ pub async fn classify(
     let inputs = single_texts(&lease.model, inputs, Default::default(), may_truncate);
     let mut encoded = encode(lease, cx, inputs).await?;
     for Outcome { values, .. } in &mut encoded.outcomes {
-        *values = if is_multi_label { values.iter().copied().map(sigmoid).collect() } else { softmax(values) };
+        *values =
+            if is_multi_label { values.iter().copied().map(sigmoid).collect() } else { softmax(values) };
     }
     Ok(encoded)
 }

@@ -15,15 +15,26 @@ pub struct EmbeddingRequest {
     pub may_truncate: bool,
 }
 
-pub async fn embed(lease: Lease<TextEncoder>, cx: &RequestContext, request: EmbeddingRequest) -> Result<Encoded, Error> {
+pub async fn embed(
+    lease: Lease<TextEncoder>,
+    cx: &RequestContext,
+    request: EmbeddingRequest,
+) -> Result<Encoded, Error> {
     let (model, config) = (&lease.model, lease.model.config());
     let (width, normalises) = (config.outputs(), config.normalises);
     let dimensions = request.dimensions.unwrap_or(width);
     if !(1..=width).contains(&dimensions) {
-        return Err(Error::invalid("dimensions", format!("`dimensions` must be from 1 to this model's {width}.")));
+        return Err(Error::invalid(
+            "dimensions",
+            format!("`dimensions` must be from 1 to this model's {width}."),
+        ));
     }
     let prompt = prompt(config, request.prompt_name.as_deref())?;
-    let unpooled = if config.pools_prompt { 0 } else { model.reader.prompt_tokens(prompt).map_err(unreadable("prompt_name"))? };
+    let unpooled = if config.pools_prompt {
+        0
+    } else {
+        model.reader.prompt_tokens(prompt).map_err(unreadable("prompt_name"))?
+    };
     let inputs = single_texts(model, request.inputs, (prompt.into(), unpooled), request.may_truncate);
 
     let mut encoded = encode(lease, cx, inputs).await?;
@@ -38,7 +49,9 @@ pub async fn embed(lease: Lease<TextEncoder>, cx: &RequestContext, request: Embe
 }
 
 fn prompt<'a>(config: &'a EncoderConfig, name: Option<&str>) -> Result<&'a str, Error> {
-    let Some(name) = name.filter(|name| !name.is_empty()).or(config.default_prompt.as_deref()) else { return Ok("") };
+    let Some(name) = name.filter(|name| !name.is_empty()).or(config.default_prompt.as_deref()) else {
+        return Ok("");
+    };
     config.prompts.get(name).map(String::as_str).ok_or_else(|| {
         let known = Vec::from_iter(config.prompts.keys().map(|name| format!("`{name}`"))).join(", ");
         let known = if known.is_empty() { "none, so put a prompt's text before the input" } else { &known };

@@ -63,7 +63,11 @@ struct Inputs<F> {
 }
 
 /// Every input is checked before the first is computed. A caller that leaves stops the rest.
-async fn encode<F>(lease: Lease<TextEncoder>, cx: &RequestContext, inputs: Inputs<F>) -> Result<Encoded, Error>
+async fn encode<F>(
+    lease: Lease<TextEncoder>,
+    cx: &RequestContext,
+    inputs: Inputs<F>,
+) -> Result<Encoded, Error>
 where
     F: FnMut(&Reader, usize) -> Result<Reading, Error> + Send + 'static,
 {
@@ -104,7 +108,9 @@ impl<F: FnMut(&Reader, usize) -> Result<Reading, Error>> Inputs<F> {
             let reading = (self.read)(&model.reader, index)?;
             if reading.truncated && !self.may_truncate {
                 let (limit, field) = (model.config().max_tokens, self.field);
-                let cause = format!("This model's maximum context length is {limit} tokens, and `{field}[{index}]` is longer.");
+                let cause = format!(
+                    "This model's maximum context length is {limit} tokens, and `{field}[{index}]` is longer."
+                );
                 return Err(Error::new(ErrorKind::ContextOverflow, cause).about(field));
             }
             Ok(reading)
@@ -129,7 +135,9 @@ async fn compute(
         false => model.encoder.encode(inputs).await,
     };
     let outputs = outputs.map_err(|error| match error {
-        EncodeError::Length { .. } | EncodeError::UnknownToken { .. } => Error::invalid(field, format!("The {error}.")),
+        EncodeError::Length { .. } | EncodeError::UnknownToken { .. } => {
+            Error::invalid(field, format!("The {error}."))
+        }
         _ => Error::new(ErrorKind::Internal, format!("The input could not be encoded: {error}.")),
     })?;
     let outcome = |(index, (values, truncated))| Outcome { index, values, truncated };

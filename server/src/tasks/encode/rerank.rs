@@ -18,7 +18,11 @@ pub struct RerankRequest {
 }
 
 /// Each outcome has one value, from 0 to 1. The best comes first, and equals keep their order.
-pub async fn rerank(lease: Lease<TextEncoder>, cx: &RequestContext, request: RerankRequest) -> Result<Encoded, Error> {
+pub async fn rerank(
+    lease: Lease<TextEncoder>,
+    cx: &RequestContext,
+    request: RerankRequest,
+) -> Result<Encoded, Error> {
     let RerankRequest { query, documents, document_tokens, may_truncate } = request;
     let (sizes, mut first) = (documents.iter().map(|document| query.len() + document.len()).collect(), None);
     let read = move |reader: &Reader, index: usize| {

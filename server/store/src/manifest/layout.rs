@@ -70,8 +70,9 @@ pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
     paths.retain(|path| {
         let path = path.as_str();
         let weights = if has_standard { is_standard(path) } else { is_weights(path) };
-        let is_listed = [&OTHER_FILES[..], Design::FILES, SOURCE_FILES].iter().any(|list| list.contains(&path));
- weights || is_listed || needs_vocab && path == VOCAB_FILE
+        let is_listed =
+            [&OTHER_FILES[..], Design::FILES, SOURCE_FILES].iter().any(|list| list.contains(&path));
+        weights || is_listed || needs_vocab && path == VOCAB_FILE
     });
     paths.sort();
     require_essentials(model, &paths)?;

@@ -22,7 +22,8 @@ pub fn is_read(path: &str) -> bool {
 pub fn parse(model: &str, files: Vec<(String, Vec<u8>)>) -> Result<Design> {
     let mut json_by_path = BTreeMap::new();
     for (path, bytes) in files {
-        let json = text::decode(&bytes).map_err(|error| StoreError::unusable(model, format!("{path}: {error}")))?;
+        let json =
+            text::decode(&bytes).map_err(|error| StoreError::unusable(model, format!("{path}: {error}")))?;
         json_by_path.insert(path, python_json::standardize(&json).into_owned());
     }
     Design::from_files(&json_by_path).map_err(|error| StoreError::unusable(model, error))

@@ -62,7 +62,8 @@ impl Forecast {
 
 impl Prepared {
     pub(super) fn design(&self) -> Result<(Design, Precision)> {
-        Design::of_pack(&self.weights_pack()).map_err(|error| StoreError::unusable(self.folder.display(), error))
+        Design::of_pack(&self.weights_pack())
+            .map_err(|error| StoreError::unusable(self.folder.display(), error))
     }
 
     /// Checks the header of each pack. A pack cannot be converted, so another precision than `wanted` is refused.

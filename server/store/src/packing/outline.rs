@@ -6,6 +6,7 @@ use super::forecast::Forecast;
 use super::{design, plan, preview};
 use crate::error::Result;
 use crate::manifest::layout::{self, CONFIG};
+use crate::sources::folder::Folder;
 use crate::sources::locate::Located;
 use crate::{Source, Store};
 
@@ -26,15 +27,26 @@ impl Store {
             let (design, precision) = pack.design()?;
             return Ok(Outline { name, design, pack: Some((precision, pack.forecast(None)?)) });
         }
+        let located = match located {
+            Located::Remote(remote) => match remote.cached(&self.cache) {
+                Some(stored) => Located::Folder(Folder::open(&stored.path)?),
+                None => Located::Remote(remote),
+            },
+            folder => folder,
+        };
         let design = match located {
-            Located::Remote(remote) => preview::design(&remote.connect(&self.throttling).await?, &remote.manifest).await?,
+            Located::Remote(remote) => {
+                preview::design(&remote.connect(&self.throttling).await?, &remote.manifest).await?
+            }
             // A folder needs no more than its configuration for this.
             Located::Folder(folder) if folder.location().join(CONFIG).exists() => {
                 let present = Design::FILES.iter().filter(|path| folder.path.join(path).exists());
                 design::read(&name, &folder.path, &Vec::from_iter(present.map(ToString::to_string)))?
             }
             Located::Folder(folder) => match layout::lone_gguf(&folder.paths()?) {
-                Some(file) => Design::Language(plan::open_gguf(&name, &folder.path.join(file))?.1.config().clone()),
+                Some(file) => {
+                    Design::Language(plan::open_gguf(&name, &folder.path.join(file))?.1.config().clone())
+                }
                 None => design::read(&name, &folder.path, &[CONFIG.into()])?,
             },
         };

@@ -4,11 +4,13 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use tealight_engine::{Design, EncoderConfig, Gguf, GgufHeader, Model, PackError, Precision, Safetensors, Weights};
+use tealight_engine::{
+    Design, EncoderConfig, Gguf, GgufHeader, Model, PackError, Precision, Safetensors, Weights,
+};
 
 use super::forecast::Forecast;
-use super::{design, progress};
 use super::recipe::Recipe;
+use super::{design, progress};
 use crate::disk::blocks::BlockWriter;
 use crate::disk::cache::require_space;
 use crate::disk::task::blocking;
@@ -36,10 +38,12 @@ impl Checkpoint {
         match self {
             Self::Gguf(gguf) => work(gguf),
             Self::Shards { shards, modules } => {
- let add = |all: Safetensors, (module, file): &(String, String)| all.with_module(module, &folder.join(file));
- let all = modules.iter().try_fold(open_shards(model, folder, shards)?, add);
- work(&all.map_err(|error| StoreError::unusable(model, error))?)
-}
+                let add = |all: Safetensors, (module, file): &(String, String)| {
+                    all.with_module(module, &folder.join(file))
+                };
+                let all = modules.iter().try_fold(open_shards(model, folder, shards)?, add);
+                work(&all.map_err(|error| StoreError::unusable(model, error))?)
+            }
         }
     }
 }
@@ -51,7 +55,7 @@ impl Plan {
         blocking(move || {
             let (design, sources, weights) = read(&model, &folder, &paths, &recipe)?;
             let prompt = if design.encoder().is_some() { sources.pack_for_encoder() } else { sources.pack() };
- let prompt = prompt.map_err(|error| StoreError::unusable(recipe.name(&model), error))?;
+            let prompt = prompt.map_err(|error| StoreError::unusable(recipe.name(&model), error))?;
             Ok(Self { model, design, prompt, weights, recipe })
         })
         .await
@@ -76,12 +80,7 @@ impl Plan {
             require_space(out, design.packed_size(*precision) + self.prompt.len() as u64)?;
             tracing::info!("packing {name} at {precision}");
             write_file(&name, &out.join(WEIGHTS_PACK), |file| {
-                design.pack(
-                    weights,
-                    *precision,
-                    file,
-                    &progress::reporter(&name),
-                )
+                design.pack(weights, *precision, file, &progress::reporter(&name))
             })
         };
         self.weights.open(&self.model, folder, |weights| self.recipe.apply(&self.design, weights, pack))?;
@@ -91,10 +90,19 @@ impl Plan {
     }
 }
 
-fn read(model: &str, folder: &Path, paths: &[String], recipe: &Recipe) -> Result<(Design, Sources, Checkpoint)> {
+fn read(
+    model: &str,
+    folder: &Path,
+    paths: &[String],
+    recipe: &Recipe,
+) -> Result<(Design, Sources, Checkpoint)> {
     let (design, sources, weights) = if let Some(file) = layout::lone_gguf(paths) {
         let (header, gguf) = open_gguf(model, &folder.join(file))?;
-        (Design::Language(gguf.config().clone()), Sources::from_gguf(&header.metadata), Checkpoint::Gguf(gguf))
+        (
+            Design::Language(gguf.config().clone()),
+            Sources::from_gguf(&header.metadata),
+            Checkpoint::Gguf(gguf),
+        )
     } else {
         layout::require_essentials(model, paths)?;
         let design = design::read(model, folder, paths)?;

@@ -21,10 +21,14 @@ const MAX_CONFIG_BYTES: u64 = 16 << 20;
 pub async fn design(remote: &Arc<Remote>, manifest: &Manifest) -> Result<Design> {
     let model = &manifest.model;
     match manifest.entries() {
-        [entry] if layout::is_gguf(&entry.path) => gguf_outline(remote, model, entry).await.map(Design::Language),
+        [entry] if layout::is_gguf(&entry.path) => {
+            gguf_outline(remote, model, entry).await.map(Design::Language)
+        }
         entries => {
-            let files = entries.iter().filter(|entry| design::is_read(&entry.path) && entry.size <= MAX_CONFIG_BYTES);
-            let read = files.map(|entry| remote.bytes(entry, 0..entry.size).map_ok(|bytes| (entry.path.clone(), bytes)));
+            let files =
+                entries.iter().filter(|entry| design::is_read(&entry.path) && entry.size <= MAX_CONFIG_BYTES);
+            let read = files
+                .map(|entry| remote.bytes(entry, 0..entry.size).map_ok(|bytes| (entry.path.clone(), bytes)));
             design::parse(model, try_join_all(read).await?)
         }
     }

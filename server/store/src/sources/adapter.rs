@@ -135,11 +135,13 @@ impl Adapter {
 
     /// Its rows are computed as they are read.
     pub fn merge<'a>(&'a self, design: &Design, base: &'a dyn Weights) -> Result<Merged<'a>> {
-        Merged::new(self.language(design)?, base, &*self.tensors, &self.config).map_err(|error| self.unusable(error))
+        Merged::new(self.language(design)?, base, &*self.tensors, &self.config)
+            .map_err(|error| self.unusable(error))
     }
 
     fn language<'a>(&self, base: &'a Design) -> Result<&'a ModelConfig> {
-        let problem = "its base is an encoder, and only a language model takes an adapter; merge it with PEFT";
+        let problem =
+            "its base is an encoder, and only a language model takes an adapter; merge it with PEFT";
         base.language().ok_or_else(|| self.unusable(problem))
     }
 

@@ -3,9 +3,8 @@ use std::process::{Output, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
+use crate::encoders::all_kinds;
 use crate::support::{CHAT, RESPONSES, ask, model_folder};
-
-const EMBEDDER: &str = "--embedding-model=sentence-transformers/all-MiniLM-L6-v2";
 
 #[track_caller]
 fn assert_ends(command: &mut Command, status: i32, words: &str) {
@@ -23,7 +22,9 @@ async fn every_route_gives_what_the_server_gives() {
         (COMPLETIONS, json!({"prompt": ["One", "Two"], "max_tokens": 4, "seed": 1}), "choices"),
         (RESPONSES, json!({"input": "Hi", "max_output_tokens": 16, "temperature": 0}), "output/0/content"),
         ("/v1/decisions", json!({"input": "Ice", "questions": [question]}), "answers"),
-        ("/v1/embeddings", json!({"input": ["Ice", "Fire"]}), "data"),
+        ("/v1/embeddings", json!({"input": ["w1", "w2 w3"]}), "data"),
+        ("/v1/rerank", json!({"query": "w1", "documents": ["w2", "w3"]}), "results"),
+        ("/classify", json!({"input": "w1"}), "data"),
         ("/tokenize", json!({"prompt": "Hello"}), "tokens"),
         ("/detokenize", json!({"tokens": [400, 500]}), "prompt"),
     ];
@@ -37,10 +38,10 @@ async fn every_route_gives_what_the_server_gives() {
     }
     let folder = tempfile::tempdir().unwrap();
     let (input, out, server) =
-        (folder.path().join("input"), folder.path().join("out"), Server::start(&[EMBEDDER]));
+        (folder.path().join("input"), folder.path().join("out"), Server::spawn(tealight().args(all_kinds())));
     let lines = requests.iter().enumerate().map(|(n, (url, body, _))| line(n, url, body.clone()));
     fs::write(&input, lines.collect::<String>()).unwrap();
-    assert_ends(batch_command(&input, &out).arg(EMBEDDER), 0, "Answered  11 of 11");
+    assert_ends(batch_command(&input, &out).args(all_kinds()), 0, "Answered  13 of 13");
 
     let output = results(&out, "output.jsonl");
     assert_eq!(output.len(), requests.len());

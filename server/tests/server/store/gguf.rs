@@ -145,5 +145,5 @@ async fn what_a_gguf_files_header_shows_stops_the_start() {
     assert_says(&scene.refuses_to_start("--model model/other.GGUF").await, &["`mamba`"]);
     convert(&scene, FILE, "llama", GgmlDType::F32);
     let refusal = scene.refuses_to_start("--model model --embedding-model model/tiny.gguf").await;
-    assert_says(&refusal, &["--embedding-model", "no config.json"]);
+    assert_says(&refusal, &["--embedding-model", "name it with --model"]);
 }

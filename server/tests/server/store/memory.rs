@@ -25,11 +25,11 @@ fn number(pattern: &str, text: &str) -> u64 {
     found.unwrap_or_else(|| panic!("no {pattern} in: {text}"))[1].parse().unwrap()
 }
 
-/// The shape of paraphrase-multilingual-MiniLM-L12-v2.
+/// The shape of xlm-roberta-large.
 fn large_embedder() -> Value {
     json!({
-        "model_type": "bert", "architectures": ["BertModel"], "vocab_size": 250_037, "hidden_size": 384,
-        "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 1536, "hidden_act": "gelu",
+        "model_type": "bert", "architectures": ["BertModel"], "vocab_size": 250_037, "hidden_size": 1024,
+        "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096, "hidden_act": "gelu",
         "hidden_dropout_prob": 0.1, "max_position_embeddings": 512, "type_vocab_size": 2,
         "initializer_range": 0.02, "layer_norm_eps": 1e-12, "pad_token_id": 0,
     })

@@ -57,12 +57,28 @@ async fn a_size_in_config_json_may_be_a_whole_float() {
 #[tokio::test]
 async fn an_unsupported_embedding_model_is_refused_before_its_weights_are_fetched() {
     let scene = Scene::new().await;
-    scene.configure(json!({"model_type": "mpnet"}));
+    scene.configure(json!({"model_type": "albert"}));
     let server = scene.serve(&format!("--embedding-model {HUB_ID}"));
     let refusal = server.refusal("/v1/embeddings", json!({"input": "a"}), 500).await;
-    assert_says(&refusal["message"].to_string(), &[HUB_ID, "`mpnet`"]);
+    assert_says(&refusal["message"].to_string(), &[HUB_ID, "`albert"]);
     assert!(scene.origin.requests(WEIGHTS).is_empty());
     assert_eq!(server.get("/health").await.status(), 503);
+}
+
+#[tokio::test]
+async fn a_hub_model_of_the_wrong_kind_stops_the_start_before_its_weights_are_fetched() {
+    let scene = Scene::new().await;
+    assert_says(
+        &scene.refuses_to_start(&format!("--rerank-model {HUB_ID}")).await,
+        &["name it with --model"],
+    );
+    let scene = Scene::new().await;
+    scene.configure(json!({"model_type": "bert", "architectures": ["BertModel"]}));
+    assert_says(
+        &scene.refuses_to_start(&format!("--model {HUB_ID}")).await,
+        &["name it with --embedding-model"],
+    );
+    assert!(scene.origin.requests(WEIGHTS).is_empty());
 }
 
 #[tokio::test]

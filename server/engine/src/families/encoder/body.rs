@@ -75,7 +75,8 @@ impl Saved {
             ("/relative_attention_num_buckets", json!(OFFSET_BUCKETS)),
             ("/rope_scaling", json!(null)),
         ];
-        let is_read = |pointer| family.structure == Structure::Classic || pointer != "/position_embedding_type";
+        let is_read =
+            |pointer| family.structure == Structure::Classic || pointer != "/position_embedding_type";
         refuse_settings(config, harmless.into_iter().filter(|&(pointer, _)| is_read(pointer)))?;
         check_size("num_hidden_layers", self.num_hidden_layers, MAX_COUNT)?;
         check_size("num_attention_heads", self.num_attention_heads, MAX_COUNT)?;
@@ -105,7 +106,11 @@ impl Saved {
             tied_head: false,
             folded: Folded::default(),
         };
-        if family.structure == Structure::Modern { typed::<Modern>(config)?.apply(body, config) } else { Ok(body) }
+        if family.structure == Structure::Modern {
+            typed::<Modern>(config)?.apply(body, config)
+        } else {
+            Ok(body)
+        }
     }
 }
 
@@ -119,12 +124,20 @@ impl Modern {
                 .rope(body.head_dim, body.context_length)
         };
         let layer = |index: usize| {
-            let slides = match self.layer_types.as_ref().map(|kinds| entry("layer_types", kinds, index)).transpose()? {
+            let slides = match self
+                .layer_types
+                .as_ref()
+                .map(|kinds| entry("layer_types", kinds, index))
+                .transpose()?
+            {
                 Some(kind) if kind == FULL || kind == SLIDING => kind == SLIDING,
                 Some(kind) => return Err(ConfigError::unsupported("layer type", kind, [FULL, SLIDING])),
                 None => index % self.global_attn_every_n_layers != 0,
             };
-            Ok(LayerConfig { window: slides.then_some(self.local_attention / 2 + 1), rope: Some(slides.into()) })
+            Ok(LayerConfig {
+                window: slides.then_some(self.local_attention / 2 + 1),
+                rope: Some(slides.into()),
+            })
         };
         Ok(ModelConfig {
             ropes: vec![rope(FULL, "global_rope_theta")?, rope(SLIDING, "local_rope_theta")?],

@@ -69,7 +69,11 @@ pub(crate) enum HeadStep {
 }
 
 impl EncoderConfig {
-    pub(super) fn read(family: &Family, config: Map<String, Value>, files: Files) -> Result<Self, DesignError> {
+    pub(super) fn read(
+        family: &Family,
+        config: Map<String, Value>,
+        files: Files,
+    ) -> Result<Self, DesignError> {
         let config = family.restated(config);
         let (mut encoder, modules) = (body::read(family, &config)?, sentence::modules(files)?);
         let class = config["architectures"][0].as_str().unwrap_or(PLAIN_CLASSES[0]);
@@ -82,7 +86,8 @@ impl EncoderConfig {
             modules.map_or(Ok(()), sentence::Modules::require_transformer_alone)?;
             classifier::read(&mut encoder, family, &config)?;
         } else {
-            let problem = format!("it is a `{class}`, which gives neither embeddings nor a whole text's labels");
+            let problem =
+                format!("it is a `{class}`, which gives neither embeddings nor a whole text's labels");
             return Err(DesignError::new(CONFIG, problem));
         }
         sentence::read_text_settings(&mut encoder, files)?;
@@ -91,7 +96,8 @@ impl EncoderConfig {
 
     /// How many values the model gives for an input: an embedding's dimensions, or a logit for each label.
     pub fn outputs(&self) -> usize {
-        let width = |step: &HeadStep| if let HeadStep::Linear { outputs, .. } = step { Some(*outputs) } else { None };
+        let width =
+            |step: &HeadStep| if let HeadStep::Linear { outputs, .. } = step { Some(*outputs) } else { None };
         self.head.iter().rev().find_map(width).unwrap_or(self.body.hidden_size)
     }
 

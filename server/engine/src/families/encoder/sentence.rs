@@ -85,8 +85,11 @@ impl Modules {
     fn after_pooling(&self) -> Result<(usize, bool), DesignError> {
         let classes = Vec::from_iter(self.0.iter().map(String::as_str));
         let rest = classes.strip_prefix(&["Transformer", "Pooling"]);
-        match rest.map(|rest| rest.strip_suffix(&["Normalize"]).map_or((rest, false), |dense| (dense, true))) {
-            Some((dense @ ([] | ["Dense"] | ["Dense", "Dense"]), normalises)) => Ok((dense.len(), normalises)),
+        match rest.map(|rest| rest.strip_suffix(&["Normalize"]).map_or((rest, false), |dense| (dense, true)))
+        {
+            Some((dense @ ([] | ["Dense"] | ["Dense", "Dense"]), normalises)) => {
+                Ok((dense.len(), normalises))
+            }
             _ => Err(self.unexpected("`Transformer`, `Pooling`, up to two `Dense` and perhaps `Normalize`")),
         }
     }
@@ -96,7 +99,11 @@ impl Modules {
     }
 }
 
-pub fn read_embedding(encoder: &mut EncoderConfig, modules: Option<Modules>, files: Files) -> Result<(), DesignError> {
+pub fn read_embedding(
+    encoder: &mut EncoderConfig,
+    modules: Option<Modules>,
+    files: Files,
+) -> Result<(), DesignError> {
     if let Some(modules) = modules {
         let dense_count;
         (dense_count, encoder.normalises) = modules.after_pooling()?;
@@ -107,21 +114,30 @@ pub fn read_embedding(encoder: &mut EncoderConfig, modules: Option<Modules>, fil
     encoder.pooling = pooling(&config).map_err(|problem| DesignError::new(POOLING, problem))?;
     encoder.pools_prompt = config["include_prompt"] != false;
 
-    let Some(Prompts { prompts, default_prompt_name }) = typed(PROMPTS, &files.json(PROMPTS)?)? else { return Ok(()) };
-    encoder.prompts = prompts.into_iter().flatten().map(|(name, text)| (name, text.unwrap_or_default())).collect();
+    let Some(Prompts { prompts, default_prompt_name }) = typed(PROMPTS, &files.json(PROMPTS)?)? else {
+        return Ok(());
+    };
+    encoder.prompts =
+        prompts.into_iter().flatten().map(|(name, text)| (name, text.unwrap_or_default())).collect();
     if let Some(name) = default_prompt_name.as_ref().filter(|name| !encoder.prompts.contains_key(*name)) {
-        return Err(DesignError::new(PROMPTS, format!("its default prompt {name:?} is not among its prompts")));
+        return Err(DesignError::new(
+            PROMPTS,
+            format!("its default prompt {name:?} is not among its prompts"),
+        ));
     }
     encoder.default_prompt = default_prompt_name;
     Ok(())
 }
 
 pub fn read_text_settings(encoder: &mut EncoderConfig, files: Files) -> Result<(), DesignError> {
-    let (config, refuse) = (files.json(SENTENCE_CONFIG)?, |problem| DesignError::new(SENTENCE_CONFIG, problem));
+    let (config, refuse) =
+        (files.json(SENTENCE_CONFIG)?, |problem| DesignError::new(SENTENCE_CONFIG, problem));
     let stated = match &config["max_seq_length"] {
         // A tokenizer with no limit states a huge float.
         Value::Null => files.json(TOKENIZER_CONFIG)?["model_max_length"].as_u64().unwrap_or(u64::MAX),
-        tokens => tokens.as_u64().ok_or_else(|| refuse(format!("max_seq_length is {tokens}, not a whole number")))?,
+        tokens => tokens
+            .as_u64()
+            .ok_or_else(|| refuse(format!("max_seq_length is {tokens}, not a whole number")))?,
     };
     encoder.max_tokens = stated.min(encoder.longest_input() as u64) as usize;
     encoder.lowercase = config["do_lower_case"] == true;
@@ -141,10 +157,14 @@ fn pooling(config: &Value) -> Result<Pooling, String> {
     let known = match modes[..] {
         [] if config["pooling_mode_mean_tokens"].is_null() => return Ok(Pooling::Mean),
         [] => return Err(format!("it chooses no pooling: {advice}")),
-        [mode] => POOLINGS.iter().find(|(name, _)| matches!(mode.strip_prefix(name), Some("" | "_token" | "_tokens"))),
+        [mode] => POOLINGS
+            .iter()
+            .find(|(name, _)| matches!(mode.strip_prefix(name), Some("" | "_token" | "_tokens"))),
         _ => None,
     };
-    known.map(|(_, pooling)| *pooling).ok_or(format!("pooling by {} is not supported: {advice}", modes.join(" and ")))
+    known
+        .map(|(_, pooling)| *pooling)
+        .ok_or(format!("pooling by {} is not supported: {advice}", modes.join(" and ")))
 }
 
 fn dense(files: Files, index: usize) -> Result<HeadStep, DesignError> {

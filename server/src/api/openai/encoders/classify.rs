@@ -78,7 +78,8 @@ pub async fn create(
 
 impl Classification {
     fn new(Outcome { index, values: probs, truncated }: Outcome, labels: &[String]) -> Self {
-        let best = (1..probs.len()).fold(0, |best, class| if probs[class] > probs[best] { class } else { best });
+        let best =
+            (1..probs.len()).fold(0, |best, class| if probs[class] > probs[best] { class } else { best });
         Self { index, label: labels[best].clone(), num_classes: probs.len(), probs, truncated }
     }
 }

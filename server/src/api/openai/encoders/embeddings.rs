@@ -91,7 +91,8 @@ pub async fn create(
     let encoded = encode::embed(lease, &cx, task).await?;
     reply(encoded.reply_bytes(), move || {
         let Encoded { model, outcomes, usage, timings, .. } = encoded;
-        let data = outcomes.into_iter().map(|outcome| Embedding::new(outcome, request.encoding_format)).collect();
+        let data =
+            outcomes.into_iter().map(|outcome| Embedding::new(outcome, request.encoding_format)).collect();
         EmbeddingList { object: "list", model, data, usage: usage.into(), timings }
     })
     .await

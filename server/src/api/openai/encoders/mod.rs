@@ -29,7 +29,10 @@ impl From<Usage> for InputUsage {
 }
 
 /// `bytes` is about the most that the reply takes.
-async fn reply<T: Serialize>(bytes: usize, build: impl FnOnce() -> T + Send + 'static) -> Result<Response, Error> {
+async fn reply<T: Serialize>(
+    bytes: usize,
+    build: impl FnOnce() -> T + Send + 'static,
+) -> Result<Response, Error> {
     SLOW.run_if(bytes > INLINE_BYTES, move || {
         // A buffer that grew would hold the reply twice for a moment.
         let mut json = Vec::with_capacity(bytes);

@@ -98,7 +98,13 @@ pub const IN_GENERATION: &[Foreign] = &[
 
 pub const IN_ENCODING: &[Foreign] = &[
     Foreign {
-        fields: &[("normalize", Is(true)), ("use_activation", Is(true)), ("activation", Is(true)), ("raw_scores", Is(false)), ("embd_normalize", Equals(2.0))],
+        fields: &[
+            ("normalize", Is(true)),
+            ("use_activation", Is(true)),
+            ("activation", Is(true)),
+            ("raw_scores", Is(false)),
+            ("embd_normalize", Equals(2.0)),
+        ],
         remedy: "the model's own files say how its outputs are scaled",
     },
     Foreign {
@@ -106,5 +112,8 @@ pub const IN_ENCODING: &[Foreign] = &[
         remedy: "shorten the input, which is otherwise cut at the model's limit",
     },
     Foreign { fields: &[("add_special_tokens", Is(true))], remedy: "the model needs its special tokens" },
-    Foreign { fields: &[("rank_fields", Empty), ("max_chunks_per_doc", AtMost(1.0))], remedy: "send each part that is to be ranked as a document of its own" },
+    Foreign {
+        fields: &[("rank_fields", Empty), ("max_chunks_per_doc", AtMost(1.0))],
+        remedy: "send each part that is to be ranked as a document of its own",
+    },
 ];
