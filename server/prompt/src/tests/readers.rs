@@ -76,12 +76,16 @@ fn assert_same(Reading { input, truncated }: Reading, expected: &Encoding, texts
 fn texts_and_pairs_are_split_and_cut_as_transformers_does() {
     let random = &mut StdRng::seed_from_u64(0);
     for make in [wordpiece, unigram, wordpiece, unigram] {
-        let (reader, oracle) = both(&make(random));
+        let sources = make(random);
+        let ((reader, oracle), whole) =
+            (both(&sources), sources.tokenizer.parse::<tokenizers::Tokenizer>().unwrap());
         for most_words in [3, 8, 20].into_iter().cycle().take(150) {
             let (first, second) = (&*text(random, most_words), &*text(random, most_words));
             assert_same(reader.text("", first).unwrap(), &oracle.encode(first, true).unwrap(), [first, ""]);
             let pair = reader.pair(&reader.first_of_pairs(first).unwrap(), second, usize::MAX).unwrap();
-            assert_same(pair, &oracle.encode((first, second), true).unwrap(), [first, second]);
+            // Each is read whole, since this version stops early and may then mistake which is longer.
+            let [one, other] = [first, second].map(|text| whole.encode(text, false).unwrap());
+            assert_same(pair, &oracle.post_process(one, Some(other), true).unwrap(), [first, second]);
         }
         for gap in [0, 1300, 2600] {
             let long = &*(" ".repeat(gap) + &text(random, 9).repeat(200) + &" abc".repeat(999));
