@@ -1,4 +1,4 @@
-//! Bandwidth and multiply-adds a second of the hot kernels, on the shapes of SmolLM2-135M.
+//! Bandwidth and multiply-adds a second of the hot kernels, on the shapes of SmolLM2-135M and all-MiniLM-L6-v2.
 //!
 //! `cargo bench -p tealight-kernels -- WORD...` runs the lines that contain every word.
 
@@ -39,6 +39,12 @@ fn main() -> std::io::Result<()> {
             let name = format!("{} attention rows={rows} context={context}", set.name());
             if wanted(&name) {
                 attention(&mut cpu, &name, rows, context)?;
+            }
+        }
+        for tokens in [15, 200] {
+            let name = format!("{} encoder attention tokens={tokens}", set.name());
+            if wanted(&name) {
+                attention_within(&mut cpu, &name, tokens);
             }
         }
     }
@@ -99,4 +105,12 @@ fn attention(cpu: &mut Cpu, name: &str, rows: usize, context: usize) -> std::io:
         }
     });
     Ok(())
+}
+
+fn attention_within(cpu: &mut Cpu, name: &str, tokens: usize) {
+    let (heads, head_dim, inputs) = (12, 32, 256 / tokens);
+    let excerpt = |index| Excerpt { input: index * tokens..(index + 1) * tokens, queries: index * tokens..(index + 1) * tokens };
+    let (excerpts, mut output) = (Vec::from_iter((0..inputs).map(excerpt)), vec![0.0; inputs * tokens * heads * head_dim]);
+    let (qkv, attention) = (random(3 * output.len()), InputAttention::new(heads, heads, head_dim, 0.18));
+    report(name, size_of_val(&qkv[..]), 2 * tokens * output.len(), || cpu.attend_within(attention, &excerpts, &qkv, &mut output));
 }

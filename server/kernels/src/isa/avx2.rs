@@ -208,6 +208,8 @@ impl Isa for Avx2 {
             self.dot_halves::<ROWS, 2>(block, rows, 0, &mut floats);
         } else {
             self.dot_halves::<ROWS, 1>(block, rows, 0, &mut floats);
+            // This puts the first half in memory. Otherwise the second half's sums go there, in the inner loop.
+            std::hint::black_box(&mut floats);
             self.dot_halves::<ROWS, 1>(block, rows, 1, &mut floats);
         }
         floats
