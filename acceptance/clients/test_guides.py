@@ -27,12 +27,17 @@ def test_from_a_csv_file_to_answers(tmp_path):
     run(write, tmp_path)
     command = [os.environ["TEALIGHT_BIN"], "batch", "requests.jsonl", "--out", "answers"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert re.findall(r'^(\d) \{\s*"intent": ?"(?:lost|fees)"', run(read, tmp_path), re.MULTILINE) == ["0", "1"]
+    assert re.findall(r'^(\d) \{\s*"intent": ?"(?:lost|fees)"', run(read, tmp_path), re.MULTILINE) == [
+        "0",
+        "1",
+    ]
     with launch("--batch-store", str(tmp_path / "store")) as server:
         assert run(upload, tmp_path, server).count('"status_code":200') == 2
 
 
 def test_retrieval_with_reranking(tmp_path):
     [snippet] = snippets("embeddings.md")
-    with launch("--model", "none", "--embedding-model", EMBEDDING_MODEL, "--rerank-model", RERANK_MODEL) as server:
+    with launch(
+        "--model", "none", "--embedding-model", EMBEDDING_MODEL, "--rerank-model", RERANK_MODEL
+    ) as server:
         assert run(snippet, tmp_path, server) == "A tealight burns for about four hours.\n"

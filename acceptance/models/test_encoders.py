@@ -35,13 +35,17 @@ TEXTS = [
     "Ein Teelicht brennt ungefähr vier Stunden.",
     "Свеча горит около четырёх часов. ろうそくは四時間ほど燃えます。",
     "def burn(grams):\n\treturn grams / 3.5  # hours [SEP] </s> <pad>",
-    " ".join(f"Candle {number} burned for {number % 7 + 2} hours in room {number * 13}." for number in range(70)),
+    " ".join(
+        f"Candle {number} burned for {number % 7 + 2} hours in room {number * 13}." for number in range(70)
+    ),
 ]
 
 
 @functools.cache
 def vectors(model):
-    return SentenceTransformer(model, model_kwargs={"dtype": torch.float32}).encode(TEXTS, convert_to_tensor=True)
+    return SentenceTransformer(model, model_kwargs={"dtype": torch.float32}).encode(
+        TEXTS, convert_to_tensor=True
+    )
 
 
 @functools.cache

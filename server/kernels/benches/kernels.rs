@@ -109,8 +109,14 @@ fn attention(cpu: &mut Cpu, name: &str, rows: usize, context: usize) -> std::io:
 
 fn attention_within(cpu: &mut Cpu, name: &str, tokens: usize) {
     let (heads, head_dim, inputs) = (12, 32, 256 / tokens);
-    let excerpt = |index| Excerpt { input: index * tokens..(index + 1) * tokens, queries: index * tokens..(index + 1) * tokens };
-    let (excerpts, mut output) = (Vec::from_iter((0..inputs).map(excerpt)), vec![0.0; inputs * tokens * heads * head_dim]);
+    let excerpt = |index| Excerpt {
+        input: index * tokens..(index + 1) * tokens,
+        queries: index * tokens..(index + 1) * tokens,
+    };
+    let (excerpts, mut output) =
+        (Vec::from_iter((0..inputs).map(excerpt)), vec![0.0; inputs * tokens * heads * head_dim]);
     let (qkv, attention) = (random(3 * output.len()), InputAttention::new(heads, heads, head_dim, 0.18));
-    report(name, size_of_val(&qkv[..]), 2 * tokens * output.len(), || cpu.attend_within(attention, &excerpts, &qkv, &mut output));
+    report(name, size_of_val(&qkv[..]), 2 * tokens * output.len(), || {
+        cpu.attend_within(attention, &excerpts, &qkv, &mut output)
+    });
 }

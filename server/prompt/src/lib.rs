@@ -31,7 +31,7 @@ pub use self::error::{LoadError, Part, PromptError};
 pub use self::files::pack::PACK_VERSION;
 use self::files::pack::{Pack, Section};
 use self::files::settings::Settings;
-pub use self::files::sources::{SOURCE_FILES, Sources, TOKENIZER_FILES, VOCAB_FILE};
+pub use self::files::sources::{ADDED_TOKENS_FILE, SOURCE_FILES, Sources, TOKENIZER_FILES, VOCAB_FILE};
 pub use self::files::{python_json, text};
 use self::grammar::Grammars;
 pub use self::grammar::{GRAMMAR_BYTES, GrammarMemory};

@@ -35,6 +35,7 @@ pub fn for_batches() -> Vec<Route> {
         route!(Keyed, rerank::create).also_at("/v2/rerank"),
         route!(Keyed, rerank::create).also_at("/rerank"),
         route!(Keyed, classify::create),
+        route!(Keyed, classify::create).also_at("/v1/classify"),
         route!(Keyed, tokenize::tokenize),
         route!(Keyed, tokenize::detokenize),
     ]

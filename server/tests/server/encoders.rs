@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{CHAT, Server, ask, merged, tealight};
+use crate::support::{CHAT, Server, ask, files_under, merged, tealight};
 
 const EMBEDDINGS: &str = "/v1/embeddings";
 const RERANK: &str = "/v1/rerank";
@@ -103,6 +103,27 @@ async fn documents_are_scored_and_the_best_comes_first() {
         let limited = &server.post(RERANK, limited).await["results"];
         assert_eq!(limited[0], merged(limited[1].clone(), json!({"index": 0, "truncated": true})));
     }
+}
+
+#[tokio::test]
+async fn a_rerankers_default_prompt_goes_before_the_query() {
+    let (folder, plain) = (tempfile::tempdir().unwrap(), serve("--rerank-model", "bert-reranker"));
+    for file in files_under(tiny_encoder("bert-reranker").as_ref()) {
+        fs::copy(&file, folder.path().join(file.file_name().unwrap())).unwrap();
+    }
+    let prompts = json!({"prompts": {"q": "w7 w8 "}, "default_prompt_name": "q"});
+    fs::write(folder.path().join("config_sentence_transformers.json"), prompts.to_string()).unwrap();
+    let prompted = Server::start(&[
+        "--model=none",
+        "--precision=f32",
+        "--rerank-model",
+        folder.path().to_str().unwrap(),
+    ]);
+    let request = |query| json!({"query": query, "documents": ["w2"]});
+    assert_eq!(
+        prompted.post(RERANK, request("w1")).await["results"],
+        plain.post(RERANK, request("w7 w8 w1")).await["results"]
+    );
 }
 
 #[tokio::test]

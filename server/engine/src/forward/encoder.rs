@@ -95,7 +95,8 @@ impl<'a> Pass<'a> {
             }
             // Past the last keys and values, only the rows that are pooled matter.
             let is_last = index + 1 == layout.layers.len() && self.threads.probe.is_none();
-            if let Some(kept) = is_last.then(|| inputs::pooled_rows(&spans, config.pooling)).flatten() {
+            if let Some(kept) = is_last.then(|| inputs::pooled_rows(inputs, &spans, config.pooling)).flatten()
+            {
                 let ids = kept.excerpts.iter().map(|excerpt| excerpt.queries.start as u32);
                 hidden = hidden.index_select(&Tensor::from_iter(ids, &Device::Cpu)?, 0)?;
                 (spans, slices) = (kept.rows.clone().map(|row| row..row + 1).collect(), vec![kept]);
@@ -233,7 +234,7 @@ fn rows(hidden: &Tensor, rows: &Range<usize>) -> Result<Tensor> {
 fn pool(pooling: Pooling, states: &[f32], width: usize, unpooled: usize) -> Vec<f32> {
     let last = states.len() / width - 1;
     let counted = match pooling {
-        Pooling::First => &states[..width],
+        Pooling::First => &states[unpooled.min(last) * width..][..width],
         Pooling::Last => &states[last * width..],
         Pooling::Mean | Pooling::Max => &states[unpooled.min(last) * width..],
     };

@@ -16,7 +16,7 @@ pub struct EncoderInput {
     pub tokens: Vec<u32>,
     /// Where the tokens that have a second text's segment id begin.
     pub second_segment: Option<usize>,
-    /// How many tokens at the start a mean or a maximum leaves out.
+    /// How many tokens at the start the pooling leaves out.
     pub unpooled: usize,
 }
 
@@ -75,11 +75,16 @@ pub(super) fn slices(spans: &[Range<usize>]) -> Vec<Slice> {
 }
 
 /// One row for each input, if the pooling reads no other.
-pub(super) fn pooled_rows(spans: &[Range<usize>], pooling: Pooling) -> Option<Slice> {
-    let excerpt = |span: &Range<usize>| {
-        let row = if pooling == Pooling::First { span.start } else { span.end - 1 };
+pub(super) fn pooled_rows(
+    inputs: &[EncoderInput],
+    spans: &[Range<usize>],
+    pooling: Pooling,
+) -> Option<Slice> {
+    let excerpt = |(input, span): (&EncoderInput, &Range<usize>)| {
+        let row =
+            span.clone().nth(input.unpooled).filter(|_| pooling == Pooling::First).unwrap_or(span.end - 1);
         Excerpt { input: span.clone(), queries: row..row + 1 }
     };
     matches!(pooling, Pooling::First | Pooling::Last)
-        .then(|| Slice { rows: 0..spans.len(), excerpts: spans.iter().map(excerpt).collect() })
+        .then(|| Slice { rows: 0..spans.len(), excerpts: inputs.iter().zip(spans).map(excerpt).collect() })
 }

@@ -58,7 +58,9 @@ CASES = [
     Case("xlm-roberta", "xlm-roberta", {"type_vocab_size": 1, "hidden_act": "gelu_new"}, "max"),
     Case("mpnet", "mpnet", {}, "mean"),
     Case("modernbert", "modernbert", MODERN, "cls"),
-    Case("modernbert-reranker", "modernbert", MODERN | BIASES | {"num_labels": 1, "classifier_pooling": "mean"}),
+    Case(
+        "modernbert-reranker", "modernbert", MODERN | BIASES | {"num_labels": 1, "classifier_pooling": "mean"}
+    ),
     Case("qwen3", "qwen3", {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 18}, "lasttoken"),
 ]
 
@@ -73,7 +75,11 @@ def tokenizer_of(family: str) -> Any:
     )
     inputs = ["input_ids", "attention_mask", *(["token_type_ids"] if family == "bert" else [])]
     return PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, pad_token="[PAD]", sep_token="[SEP]", model_max_length=MAX_TOKENS, model_input_names=inputs
+        tokenizer_object=tokenizer,
+        pad_token="[PAD]",
+        sep_token="[SEP]",
+        model_max_length=MAX_TOKENS,
+        model_input_names=inputs,
     )
 
 
@@ -91,7 +97,10 @@ def texts() -> list[str]:
 
 
 def embeddings(case: Case, folder: Path) -> dict[str, Any]:
-    modules = [Transformer(str(folder)), Pooling(WIDTH, case.pooling, include_prompt=case.name != "bert-dense")]
+    modules = [
+        Transformer(str(folder)),
+        Pooling(WIDTH, case.pooling, include_prompt=case.name not in ("bert-dense", "modernbert")),
+    ]
     if case.name == "bert-dense":
         modules += [Dense(WIDTH, 35), Dense(35, 11, bias=False, activation_function=torch.nn.Identity())]
     if case.pooling != "max":
@@ -112,7 +121,8 @@ def embeddings(case: Case, folder: Path) -> dict[str, Any]:
 def scores(model: Any, tokenizer: Any) -> dict[str, Any]:
     query = texts()[2] if model.config.num_labels == 1 else None
     inputs = [
-        tokenizer([(query, text) if query else text], truncation=True, return_tensors="pt") for text in texts()
+        tokenizer([(query, text) if query else text], truncation=True, return_tensors="pt")
+        for text in texts()
     ]
     logits = torch.cat([model(**one).logits for one in inputs])
     is_softmax = not query and model.config.problem_type is None
@@ -134,7 +144,9 @@ def write(case: Case) -> None:
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     reference = embeddings(case, folder) if case.pooling else scores(model, tokenizer)
-    rounded = json.loads(json.dumps({"texts": texts(), **reference}), parse_float=lambda x: round(float(x), 6))
+    rounded = json.loads(
+        json.dumps({"texts": texts(), **reference}), parse_float=lambda x: round(float(x), 6)
+    )
     (folder / "reference.json").write_text(json.dumps(rounded, separators=(",", ":")) + "\n")
 
 

@@ -84,6 +84,7 @@ fn what_would_change_the_result_is_refused_by_name() {
         (bert(json!({"is_decoder": true})), "`is_decoder`"),
         (bert(json!({"position_embedding_type": "relative_key"})), "position_embedding_type"),
         (bert(json!({"num_attention_heads": 0})), "num_attention_heads is 0"),
+        (bert(json!({"type_vocab_size": 0})), "type_vocab_size is 0"),
         (bert(json!({"hidden_size": 64.5})), "hidden_size"),
         (bert(json!({"hidden_act": "mish"})), "`mish`"),
         (bert(json!({"model_type": "mpnet", "relative_attention_num_buckets": 64})), "num_buckets"),

@@ -17,6 +17,8 @@ use crate::tokenizer::{Tokenizer, TokenizerFile};
 const TOKENIZER: &str = "tokenizer.json";
 /// An encoder may have this in place of a tokenizer.json.
 pub const VOCAB_FILE: &str = "vocab.txt";
+/// The tokens that were added to that one.
+pub const ADDED_TOKENS_FILE: &str = "added_tokens.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
@@ -59,7 +61,8 @@ impl Sources {
     pub fn read_vocab(folder: &Path) -> Result<Self, LoadError> {
         let sources = Self::with_tokenizer(String::new(), folder)?;
         let config = parse(TOKENIZER_CONFIG, &sources.tokenizer_config)?;
-        let tokenizer = vocab_txt::tokenizer_json(&required(folder.join(VOCAB_FILE))?, &config);
+        let added = parse(ADDED_TOKENS_FILE, &optional(folder.join(ADDED_TOKENS_FILE))?)?;
+        let tokenizer = vocab_txt::tokenizer_json(&required(folder.join(VOCAB_FILE))?, &config, &added);
         Ok(Self { tokenizer: tokenizer.map_err(|why| LoadError::unusable(VOCAB_FILE, why))?, ..sources })
     }
 
@@ -245,7 +248,7 @@ fn named_tokens(file: &Value) -> impl Iterator<Item = (String, String)> {
         .filter_map(|(name, token)| Some((name.clone(), token_text(token)?.to_owned())))
 }
 
-fn listed_tokens(file: &Value) -> impl Iterator<Item = &str> {
+pub(super) fn listed_tokens(file: &Value) -> impl Iterator<Item = &str> {
     let lists = ["additional_special_tokens", "extra_special_tokens"].map(|key| file[key].as_array());
     lists.into_iter().flatten().flatten().filter_map(token_text)
 }

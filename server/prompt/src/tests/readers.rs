@@ -107,3 +107,21 @@ fn a_vocabulary_for_another_way_of_splitting_is_refused() {
     .unwrap();
     assert!(refusal().contains("BertJapaneseTokenizer"));
 }
+
+#[test]
+fn tokens_that_were_added_to_a_vocabulary_stay_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let described = json!({"6": tokenizers::AddedToken::from("<c>", false)});
+    for (name, text) in [
+        ("vocab.txt", "[UNK]\n[CLS]\n[SEP]\nx\n<a>\n".into()),
+        ("added_tokens.json", json!({"<b>": 5}).to_string()),
+        (
+            "tokenizer_config.json",
+            json!({"additional_special_tokens": ["<a>"], "added_tokens_decoder": described}).to_string(),
+        ),
+    ] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    let (reader, _) = both(&Sources::read_vocab(folder.path()).unwrap());
+    assert_eq!(reader.text("", "X <a><b> <c>").unwrap().input.tokens, [1, 3, 4, 5, 6, 2]);
+}

@@ -12,7 +12,8 @@ pub async fn classify(
     may_truncate: bool,
 ) -> Result<Encoded, Error> {
     let is_multi_label = lease.model.config().is_multi_label;
-    let inputs = single_texts(&lease.model, inputs, Default::default(), may_truncate);
+    let inputs =
+        single_texts(&lease.model, inputs, (lease.model.config().usual_prompt().into(), 0), may_truncate);
     let mut encoded = encode(lease, cx, inputs).await?;
     for Outcome { values, .. } in &mut encoded.outcomes {
         *values =

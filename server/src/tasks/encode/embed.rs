@@ -49,9 +49,7 @@ pub async fn embed(
 }
 
 fn prompt<'a>(config: &'a EncoderConfig, name: Option<&str>) -> Result<&'a str, Error> {
-    let Some(name) = name.filter(|name| !name.is_empty()).or(config.default_prompt.as_deref()) else {
-        return Ok("");
-    };
+    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(config.usual_prompt()) };
     config.prompts.get(name).map(String::as_str).ok_or_else(|| {
         let known = Vec::from_iter(config.prompts.keys().map(|name| format!("`{name}`"))).join(", ");
         let known = if known.is_empty() { "none, so put a prompt's text before the input" } else { &known };

@@ -109,7 +109,12 @@ impl<F: FnMut(&Reader, usize) -> Result<Reading, Error>> Inputs<F> {
             if reading.truncated && !self.may_truncate {
                 let (limit, field) = (model.config().max_tokens, self.field);
                 let cause = format!(
-                    "This model's maximum context length is {limit} tokens, and `{field}[{index}]` is longer."
+                    "This model's maximum context length is {limit} tokens, and `{field}[{index}]` is longer{}.",
+                    if field == "documents" {
+                        " with the query, or is past `max_tokens_per_doc`"
+                    } else {
+                        ""
+                    }
                 );
                 return Err(Error::new(ErrorKind::ContextOverflow, cause).about(field));
             }

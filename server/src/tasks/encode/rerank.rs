@@ -24,6 +24,7 @@ pub async fn rerank(
     request: RerankRequest,
 ) -> Result<Encoded, Error> {
     let RerankRequest { query, documents, document_tokens, may_truncate } = request;
+    let query = [lease.model.config().usual_prompt(), &query].concat();
     let (sizes, mut first) = (documents.iter().map(|document| query.len() + document.len()).collect(), None);
     let read = move |reader: &Reader, index: usize| {
         let first = first.get_or_insert_with(|| reader.first_of_pairs(&query).map_err(unreadable("query")));

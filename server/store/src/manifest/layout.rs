@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::Manifest;
 use tealight_engine::Design;
-use tealight_prompt::{SOURCE_FILES, VOCAB_FILE, text};
+use tealight_prompt::{ADDED_TOKENS_FILE, SOURCE_FILES, VOCAB_FILE, text};
 
 pub const WEIGHTS_PACK: &str = "weights.pack";
 pub const PROMPT_PACK: &str = "prompt.pack";
@@ -72,7 +72,7 @@ pub fn select(model: &str, mut paths: Vec<String>) -> Result<Vec<String>> {
         let weights = if has_standard { is_standard(path) } else { is_weights(path) };
         let is_listed =
             [&OTHER_FILES[..], Design::FILES, SOURCE_FILES].iter().any(|list| list.contains(&path));
-        weights || is_listed || needs_vocab && path == VOCAB_FILE
+        weights || is_listed || needs_vocab && [VOCAB_FILE, ADDED_TOKENS_FILE].contains(&path)
     });
     paths.sort();
     require_essentials(model, &paths)?;

@@ -46,7 +46,10 @@ pub fn read(family: &Family, config: &Value) -> Result<EncoderConfig, ConfigErro
     } else {
         let saved: Saved = typed(config)?;
         let padding = family.skips_padding.then(|| saved.pad_token_id.unwrap_or(1));
-        (saved.body(family, config)?, saved.type_vocab_size, padding)
+        if family.has_segments {
+            check_size("type_vocab_size", saved.type_vocab_size, MAX_COUNT)?;
+        }
+        (saved.body(family, config)?, if family.has_segments { saved.type_vocab_size } else { 0 }, padding)
     };
     Ok(EncoderConfig {
         role: Role::Embedding,

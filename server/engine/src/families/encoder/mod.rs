@@ -33,7 +33,7 @@ pub struct EncoderConfig {
     pub normalises: bool,
     /// Texts to put before an input, by name.
     pub prompts: BTreeMap<String, String>,
-    pub default_prompt: Option<String>,
+    pub(crate) default_prompt: Option<String>,
     /// Whether a prompt's tokens count in the pooling.
     pub pools_prompt: bool,
     /// A classifier's, in the order of its outputs.
@@ -99,6 +99,11 @@ impl EncoderConfig {
         let width =
             |step: &HeadStep| if let HeadStep::Linear { outputs, .. } = step { Some(*outputs) } else { None };
         self.head.iter().rev().find_map(width).unwrap_or(self.body.hidden_size)
+    }
+
+    /// What goes before a text if no other prompt is asked for.
+    pub fn usual_prompt(&self) -> &str {
+        self.default_prompt.as_ref().and_then(|name| self.prompts.get(name)).map_or("", String::as_str)
     }
 
     /// The subfolders that hold a part of the weights.

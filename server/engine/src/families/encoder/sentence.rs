@@ -113,7 +113,10 @@ pub fn read_embedding(
     let config = files.json(POOLING)?;
     encoder.pooling = pooling(&config).map_err(|problem| DesignError::new(POOLING, problem))?;
     encoder.pools_prompt = config["include_prompt"] != false;
+    Ok(())
+}
 
+fn read_prompts(encoder: &mut EncoderConfig, files: Files) -> Result<(), DesignError> {
     let Some(Prompts { prompts, default_prompt_name }) = typed(PROMPTS, &files.json(PROMPTS)?)? else {
         return Ok(());
     };
@@ -130,6 +133,7 @@ pub fn read_embedding(
 }
 
 pub fn read_text_settings(encoder: &mut EncoderConfig, files: Files) -> Result<(), DesignError> {
+    read_prompts(encoder, files)?;
     let (config, refuse) =
         (files.json(SENTENCE_CONFIG)?, |problem| DesignError::new(SENTENCE_CONFIG, problem));
     let stated = match &config["max_seq_length"] {

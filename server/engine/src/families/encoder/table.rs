@@ -17,6 +17,7 @@ pub(crate) struct Family {
     pub structure: Structure,
     /// Positions start after the padding token's id.
     pub skips_padding: bool,
+    pub has_segments: bool,
     pub names: Names,
     /// The two layers of a classifier. Empty if the family has none.
     pub classifier: &'static [&'static str],
@@ -66,6 +67,7 @@ const BERT: Family = Family {
     keys: &[],
     structure: Structure::Classic,
     skips_padding: false,
+    has_segments: true,
     names: Names {
         words: "embeddings.word_embeddings",
         embedding_norm: Some("embeddings.LayerNorm"),
@@ -85,7 +87,8 @@ const BERT: Family = Family {
 const DISTILBERT: Family = Family {
     model_type: "distilbert",
     prefix: "distilbert.",
-    defaults: || json!({"num_hidden_layers": 6, "type_vocab_size": 0}),
+    defaults: || json!({"num_hidden_layers": 6}),
+    has_segments: false,
     keys: &[
         ("dim", "hidden_size"),
         ("hidden_dim", "intermediate_size"),
@@ -121,7 +124,8 @@ const XLM_ROBERTA: Family = Family { model_type: "xlm-roberta", defaults: BERT.d
 const MPNET: Family = Family {
     model_type: "mpnet",
     prefix: "mpnet.",
-    defaults: || json!({"vocab_size": 30_527, "type_vocab_size": 0}),
+    defaults: || json!({"vocab_size": 30_527}),
+    has_segments: false,
     names: Names {
         offsets: Some("encoder.relative_attention_bias"),
         qkv: &["attention.attn.q", "attention.attn.k", "attention.attn.v"],
@@ -137,7 +141,7 @@ const MODERNBERT: Family = Family {
     prefix: "model.",
     defaults: || {
         json!({
-            "vocab_size": 50_368, "num_hidden_layers": 22, "intermediate_size": 1152, "type_vocab_size": 0,
+            "vocab_size": 50_368, "num_hidden_layers": 22, "intermediate_size": 1152,
             "max_position_embeddings": 8192, "layer_norm_eps": 1e-5, "global_attn_every_n_layers": 3,
             "local_attention": 128, "global_rope_theta": 160_000, "local_rope_theta": 10_000,
             "classifier_pooling": "cls", "classifier_activation": "gelu",
@@ -145,6 +149,7 @@ const MODERNBERT: Family = Family {
     },
     keys: &[("norm_eps", "layer_norm_eps"), ("hidden_activation", "hidden_act")],
     structure: Structure::Modern,
+    has_segments: false,
     names: Names {
         words: "embeddings.tok_embeddings",
         embedding_norm: Some("embeddings.norm"),
@@ -193,7 +198,10 @@ impl Family {
     }
 
     pub fn names() -> String {
-        Vec::from_iter(FAMILIES.iter().map(|family| family.model_type)).join(", ")
+        let note = |family: &Self| {
+            if family.structure == Structure::Causal { " (with its modules.json)" } else { "" }
+        };
+        Vec::from_iter(FAMILIES.iter().map(|family| [family.model_type, note(family)].concat())).join(", ")
     }
 
     /// The configuration under BERT's keys, with none omitted. A decoder's own family does this for it.
