@@ -58,7 +58,7 @@ impl InputSizes {
 fn probe_decoder(model: &Model, tokens: Vec<u32>, cpu: &mut Cpu, probe: Probe) -> Result<(), PackError> {
     let pages: Vec<u32> = (0..(PROBE_TOKENS / PAGE_TOKENS) as u32).collect();
     let mut batch = Batch::default();
-    batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, tokens.into_iter(), 0);
+    batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, tokens, 0);
     let (mut cache, mut scratch) =
         (KvCache::new(model.config().kv_shape(), pages.len())?, Scratch::default());
     Decoder::new(model, cpu, &mut cache, &mut scratch).probed_by(probe).forward(&batch)?;
