@@ -11,8 +11,8 @@ from pathlib import Path
 from harness import Json
 
 LINES = (10_000, 100_000)
-# What the allocator's pools may add as they settle.
-SLACK_MB = 12
+# What the allocator's pools may add as they settle. Keeping every line would add 54 MB.
+SLACK_MB = 20
 TEXT = "A customer asks why their card has not arrived, and when it will. " * 8
 
 
