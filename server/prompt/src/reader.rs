@@ -24,7 +24,7 @@ pub struct Reader {
 }
 
 /// An encoder's prompt pack has this for its settings.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct PairFrame {
     /// The tokens before, between and after the two texts.
     pub parts: [Vec<u32>; 3],
@@ -39,7 +39,6 @@ pub struct Reading {
 }
 
 /// The beginning of a text, without special tokens.
-#[derive(Clone)]
 pub struct Beginning {
     ids: Vec<u32>,
     is_whole: bool,

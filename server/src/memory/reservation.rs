@@ -239,7 +239,7 @@ mod tests {
         assert_eq!(line(10).await.err(), Some(Shortage::ForNow));
         assert!(reserve(&budget, 100, 0).await.is_ok());
         drop(lines);
-        assert!(line(190).await.is_ok());
+        assert!(line(199).await.is_ok());
     }
 
     #[tokio::test]

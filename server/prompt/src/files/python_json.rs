@@ -1,6 +1,7 @@
 //! JSON as Python writes it, which is how a model's configuration files are saved.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
@@ -10,15 +11,13 @@ const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 /// Puts `null` in place of `Infinity` and `NaN`, which stand for a limit or a setting that is absent, and writes a
 /// whole number such as `64.0`, which a division leaves, as an integer.
 pub fn standardize(json: &str) -> Cow<'_, str> {
-    let pattern = r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)|-?[0-9]+[.eE][-+.eE0-9]+"#;
-    Regex::new(pattern).expect("a valid pattern").replace_all(json, |found: &Captures| {
-        match found[0].parse::<f64>() {
-            _ if found.get(1).is_some() => "null".into(),
-            Ok(number) if number.fract() == 0.0 && number.abs() <= LARGEST_EXACT => {
-                (number as i64).to_string()
-            }
-            _ => found[0].to_owned(),
-        }
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*"|(-?Infinity|NaN)|-?[0-9]+[.eE][-+.eE0-9]+"#).expect("a valid pattern")
+    });
+    PATTERN.replace_all(json, |found: &Captures| match found[0].parse::<f64>() {
+        _ if found.get(1).is_some() => "null".into(),
+        Ok(number) if number.fract() == 0.0 && number.abs() <= LARGEST_EXACT => (number as i64).to_string(),
+        _ => found[0].to_owned(),
     })
 }
 

@@ -58,6 +58,8 @@ struct Inputs<F> {
     sizes: Vec<usize>,
     /// Whether one that is too long is cut, or refused.
     may_truncate: bool,
+    /// How that refusal compares it with the model's limit.
+    excess: &'static str,
     /// Reads the one with this index.
     read: F,
 }
@@ -107,14 +109,9 @@ impl<F: FnMut(&Reader, usize) -> Result<Reading, Error>> Inputs<F> {
             check_time(deadline)?;
             let reading = (self.read)(&model.reader, index)?;
             if reading.truncated && !self.may_truncate {
-                let (limit, field) = (model.config().max_tokens, self.field);
+                let (limit, field, excess) = (model.config().max_tokens, self.field, self.excess);
                 let cause = format!(
-                    "This model's maximum context length is {limit} tokens, and `{field}[{index}]` is longer{}.",
-                    if field == "documents" {
-                        " with the query, or is past `max_tokens_per_doc`"
-                    } else {
-                        ""
-                    }
+                    "This model's maximum context length is {limit} tokens, and `{field}[{index}]` {excess}."
                 );
                 return Err(Error::new(ErrorKind::ContextOverflow, cause).about(field));
             }
@@ -173,7 +170,7 @@ fn single_texts(
         reading.input.unpooled = unpooled;
         Ok(reading)
     };
-    Inputs { field: "input", sizes, may_truncate, read }
+    Inputs { field: "input", sizes, may_truncate, excess: "is longer", read }
 }
 
 fn reply_bytes(values: usize) -> usize {

@@ -31,7 +31,9 @@ pub async fn rerank(
         let first = first.as_ref().map_err(Error::clone)?;
         reader.pair(first, &documents[index], document_tokens).map_err(unreadable("documents"))
     };
-    let mut encoded = encode(lease, cx, Inputs { field: "documents", sizes, may_truncate, read }).await?;
+    let excess = "is longer with the query, or is past `max_tokens_per_doc`";
+    let mut encoded =
+        encode(lease, cx, Inputs { field: "documents", sizes, may_truncate, excess, read }).await?;
     // Logits still differ where scores have rounded to one.
     encoded.outcomes.sort_by(|one, other| other.values[0].total_cmp(&one.values[0]));
     encoded.outcomes.iter_mut().for_each(|outcome| outcome.values[0] = sigmoid(outcome.values[0]));

@@ -79,10 +79,7 @@ pub async fn create(
     Json(request): Json<Screened<RerankRequest>>,
 ) -> Result<Response, Error> {
     let request = request.accept()?;
-    if request.documents.is_empty() {
-        return Err(Error::invalid("documents", "`documents` is empty."));
-    }
-    limits::check("documents", request.documents.len(), limits::ENCODER_INPUTS, "entries")?;
+    limits::check_list("documents", request.documents.len(), limits::ENCODER_INPUTS)?;
     let text = |(RerankDocument::Plain(text) | RerankDocument::Object(DocumentText { text }))| text;
     let documents: Arc<[String]> = request.documents.into_iter().map(text).collect();
     let task = encode::RerankRequest {

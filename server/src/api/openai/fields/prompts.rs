@@ -25,10 +25,7 @@ impl Prompts {
             Self::Tokens(ids) => vec![Prompt::Tokens(ids)],
             Self::TokenLists(lists) => lists.into_iter().map(Prompt::Tokens).collect(),
         };
-        if prompts.is_empty() {
-            return Err(Error::invalid(param, format!("`{param}` is empty.")));
-        }
-        limits::check(param, prompts.len(), limit, "entries")?;
+        limits::check_list(param, prompts.len(), limit)?;
         Ok(prompts)
     }
 }
