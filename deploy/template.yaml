@@ -118,7 +118,7 @@ Parameters:
   ImagePrecision:
     Type: String
     Default: ""
-    AllowedValues: ["", q8, q4, f32]
+    AllowedValues: ["", q8, q6, q4, f32]
     Description: For sam build. Empty is q8
   ImageWarm:
     Type: String

@@ -6,7 +6,7 @@ set -eu
 # Usage: pack_encoder SOURCE FOLDER
 pack_encoder() {
     [ -n "$1" ] || return 0
-    # An encoder has no q4.
+    # An encoder has no q6 or q4.
     precision=q8
     [ "${PRECISION:-}" != f32 ] || precision=f32
     tealight pack --model "$1" --out "/encoders/$2" --precision "$precision" --cache-dir /var/cache/tealight

@@ -18,6 +18,7 @@ const GGUF_DATA_BYTES: usize = 128 << 10;
 const PACKS: [&[u8]; PACK_VERSION as usize] = [
     include_bytes!("../../server/engine/tests/packs/v1/q8.pack"),
     include_bytes!("../../server/engine/tests/packs/v2/q8.pack"),
+    include_bytes!("../../server/engine/tests/packs/v3/q8.pack"),
 ];
 
 pub fn config(data: &[u8]) {

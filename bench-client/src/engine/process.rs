@@ -116,6 +116,13 @@ impl Process {
         Ok(Self { launch, port, child, group })
     }
 
+    /// Mapped files count, and the process's children do not.
+    pub fn peak_rss_mb(&self) -> Option<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()?)).ok()?;
+        let kb = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+        kb.trim().parse().ok().map(|kb: f64| kb / 1024.0)
+    }
+
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().ok().flatten()
     }

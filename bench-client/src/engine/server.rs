@@ -121,6 +121,10 @@ impl<'a> Server<'a> {
         self.process.as_ref().map(|process| &*process.launch.words)
     }
 
+    pub fn peak_rss_mb(&self) -> Option<f64> {
+        self.process.as_ref()?.peak_rss_mb()
+    }
+
     pub async fn close(mut self) -> Result<()> {
         self.stop().await;
         match &mut self.function {

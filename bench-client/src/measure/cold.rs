@@ -51,6 +51,8 @@ struct Invocation {
     input_tokens: Option<u32>,
     output_tokens: Option<u32>,
     engine_reused: Option<bool>,
+    /// Of a launched engine's process, since its start.
+    peak_rss_mb: Option<f64>,
 }
 
 /// Each round is a cold request and a warm one. As in SeBS, a first round is discarded: it pays for
@@ -172,6 +174,7 @@ async fn invoke(
         input_tokens: usage.prompt_tokens,
         output_tokens: usage.completion_tokens,
         engine_reused: timings.engine_reused,
+        peak_rss_mb: server.peak_rss_mb(),
     })
 }
 

@@ -103,6 +103,7 @@ const PHASE: &[Column] = &[
     ("Output tokens", "output_tokens"),
     ("GB-s (est.)", "cost_estimate/gb_seconds"),
     ("$/M tokens (est.)", "cost_estimate/dollars_per_million_tokens"),
+    ("Peak memory (MB)", "peak_rss_mb"),
 ];
 
 const OVERVIEW: &[Column] = &[

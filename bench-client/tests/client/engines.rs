@@ -100,6 +100,7 @@ fn a_cold_start_is_a_new_process_with_an_empty_cache() {
         (result["cold"]["requests"].as_array().unwrap().len(), &result["cold"]["output_tokens"]),
         (2, &json!(32))
     );
+    assert!(result["cold"]["peak_rss_mb"].as_f64().is_some_and(|mb| (1.0..500.0).contains(&mb)));
     assert!(result["cold"]["start_ms"].is_f64() && result["warm"]["start_ms"].is_null());
     let seconds = result["cold"]["total_ms"].as_f64().unwrap().ceil() / 1000.0;
     assert_eq!(result["cold"]["cost_estimate"]["gb_seconds"], 2.0 * seconds);

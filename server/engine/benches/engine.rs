@@ -83,7 +83,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (clients, prompt) in [(1, 48), (1, 2048), (16, 8)] {
         let steps = STEPS as f64 / best_of(|_| Ok(run(&engine, clients, prompt, STEPS + 1, 0)?.1))?;
         let (context, rate) = (prompt + STEPS / 2, steps * clients as f64);
-        let bytes = weight_bytes + clients * context * config.kv_bytes_per_token();
+        let bytes = weight_bytes + clients * context * engine.kv_bytes_per_token();
         let (bandwidth, work) =
             (steps * bytes as f64, rate * (config.parameters() + ATTENTION * context) as f64);
         let name = format!("decode {clients} at {prompt}");

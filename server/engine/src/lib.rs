@@ -20,8 +20,8 @@ pub use checkpoint::{
 };
 pub use families::{ConfigError, Design, DesignError, EncoderConfig, ModelConfig, Role};
 pub use forward::EncoderInput;
-pub use pack::{EncoderModel, Model, PACK_VERSION, PackError, Precision};
-pub use packing::{bake_prefixes, pack, pack_with_progress, packed_size};
+pub use pack::{EncoderModel, KvPrecision, Model, PACK_VERSION, PackError, Precision, WeightPrecision};
+pub use packing::{Rounding, bake_prefixes, pack, pack_with_progress, packed_size};
 pub use runtime::{
     Compute, EncodeError, Encoder, Engine, EngineOptions, Event, Events, Finish, FinishReason, Prefill,
     PromptScoring, Request, StartError, Stats, SubmitError, Turn,

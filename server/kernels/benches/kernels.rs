@@ -19,12 +19,12 @@ const QUERY_HEADS: usize = 9;
 
 fn main() -> std::io::Result<()> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with("--")).collect();
-    let wanted = |name: &str| words.iter().all(|word| name.contains(word.as_str()));
+    let wanted = |name: &str| words.iter().all(|word| format!("{name} ").contains(word.as_str()));
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-    println!("{:<44}{:>8}{:>18}", format!("{threads} threads"), "GB/s", "G multiply-adds/s");
+    println!("{:<48}{:>8}{:>18}", format!("{threads} threads"), "GB/s", "G multiply-adds/s");
     for set in InstructionSet::available().filter(|set| set.name() != "scalar") {
         let mut cpu = Cpu::new(set, threads)?;
-        for format in [Format::Q8, Format::Q4, Format::F32] {
+        for format in [Encoding::Q8, Encoding::Q6, Encoding::Q4, Encoding::F32] {
             let name = |rows: &usize| format!("{} matmul {format:?} rows={rows}", set.name());
             let cases: Vec<_> = [1, 4, 16, 192]
                 .iter()
@@ -35,10 +35,10 @@ fn main() -> std::io::Result<()> {
                 matmul(&mut cpu, format, &cases)?;
             }
         }
-        for (rows, context) in [(1, 2048), (192, 2048)] {
-            let name = format!("{} attention rows={rows} context={context}", set.name());
+        for (bits, rows, context) in [(8, 1, 8192), (16, 1, 8192), (8, 192, 2048), (16, 192, 2048)] {
+            let name = format!("{} attention bits={bits} rows={rows} context={context}", set.name());
             if wanted(&name) {
-                attention(&mut cpu, &name, rows, context)?;
+                attention(&mut cpu, &name, bits, rows, context)?;
             }
         }
         for tokens in [15, 200] {
@@ -64,10 +64,10 @@ fn report(name: &str, bytes: usize, multiply_adds: usize, mut pass: impl FnMut()
         pass();
         best = best.min(began.elapsed().as_secs_f64());
     }
-    println!("{name:<44}{:>8.1}{:>18.1}", bytes as f64 / best / 1e9, multiply_adds as f64 / best / 1e9);
+    println!("{name:<48}{:>8.1}{:>18.1}", bytes as f64 / best / 1e9, multiply_adds as f64 / best / 1e9);
 }
 
-fn matmul(cpu: &mut Cpu, format: Format, cases: &[(String, usize)]) -> std::io::Result<()> {
+fn matmul(cpu: &mut Cpu, format: Encoding, cases: &[(String, usize)]) -> std::io::Result<()> {
     let shape = MatrixShape { outputs: 3072, inputs: 576, format, bias: false };
     let (weights, mut packer) = (random(shape.outputs * shape.inputs), MatrixPacker::plain(shape));
     let copies = WEIGHT_BYTES / shape.bytes();
@@ -87,18 +87,24 @@ fn matmul(cpu: &mut Cpu, format: Format, cases: &[(String, usize)]) -> std::io::
     Ok(())
 }
 
-fn attention(cpu: &mut Cpu, name: &str, rows: usize, context: usize) -> std::io::Result<()> {
+fn attention(cpu: &mut Cpu, name: &str, bits: usize, rows: usize, context: usize) -> std::io::Result<()> {
     let width = (QUERY_HEADS + 2 * KV.heads) * KV.head_dim;
     let (qkv, pages): (_, Vec<u32>) =
         (random(context * width), (0..(context / PAGE_TOKENS) as u32).collect());
-    let mut cache = KvCache::new(KV, pages.len())?;
+    let mut layer = KvLayer::new(KV.heads, KV.head_dim);
+    if bits == 8 {
+        let [centre, balance] = KeyFrame::measure(QUERY_HEADS, KV.heads, KV.head_dim, &qkv);
+        layer = layer.in_8_bits(KeyFrame::new(KV.head_dim, &centre, &balance, None));
+    }
+    let bytes = pages.len() * KV.layers * layer.page_bytes();
+    let mut cache = KvCache::of_layers(vec![layer; KV.layers], pages.len())?;
     for layer in 0..KV.layers {
         cpu.store_kv(&mut cache, layer, &[Span { positions: 0..context, pages: &pages }], &qkv, width);
     }
     let spans = [Span { positions: context - rows..context, pages: &pages }];
     let mut output = vec![0.0; rows * QUERY_HEADS * KV.head_dim];
     let pairs: usize = spans[0].positions.clone().map(|position| position + 1).sum();
-    report(name, pages.len() * KV.page_bytes(), 2 * pairs * QUERY_HEADS * KV.head_dim * KV.layers, || {
+    report(name, bytes, 2 * pairs * QUERY_HEADS * KV.head_dim * KV.layers, || {
         for layer in 0..KV.layers {
             let attention = Attention { layer, query_heads: QUERY_HEADS, scale: 0.125, window: None };
             cpu.attend(attention, &cache, &spans, &qkv[..rows * width], &mut output);

@@ -16,12 +16,14 @@ mod rows;
 mod system;
 
 pub use attention::Attention;
-pub use attention::kv::{KvCache, KvShape, PAGE_TOKENS, Span};
+pub use attention::frame::KeyFrame;
+pub use attention::kv::{KvCache, KvLayer, KvShape, PAGE_TOKENS, Span};
 pub use attention::within::{Excerpt, InputAttention};
 pub use isa::InstructionSet;
 use isa::lanes;
 pub use matmul::epilogue::{Activation, Epilogue, Nonlinearity, Output};
-pub use matmul::matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS};
+pub use matmul::matrix::{Encoding, Format, Matrix, MatrixShape, PANEL_OUTPUTS};
+pub use matmul::moments::InputMoments;
 pub use matmul::pack::{ColumnEnergy, MatrixPacker, interleave_gated};
 pub use matmul::screen::Refiner;
 pub use rows::Norm;
@@ -33,7 +35,7 @@ pub use system::process::{return_free_memory, return_large_blocks_at_once};
 pub struct Cpu {
     set: InstructionSet,
     pool: Pool,
-    quantized_rows: Vec<lanes::Floats>,
+    quantized_rows: Vec<matmul::quantize::Group>,
     attention_states: Vec<lanes::Floats>,
 }
 

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
-use tealight_engine::Precision;
+use tealight_engine::{KvPrecision, WeightPrecision};
 use tealight_store::{self as store, Manifest, S3Location, Source, Store};
 
 #[derive(Debug, clap::Subcommand)]
@@ -22,13 +22,16 @@ pub enum StoreCommand {
         /// A new or empty folder, or an earlier pack to replace
         #[arg(long, env = "TEALIGHT_OUT", value_name = "DIR")]
         out: PathBuf,
-        /// How weights are stored: q8, q4 or f32. Encoders have no q4 [default: q8]
+        /// How weights are stored: q8, q6, q4 or f32. Encoders have no q6 or q4 [default: q8]
         #[arg(long, env = "TEALIGHT_PRECISION")]
-        precision: Option<Precision>,
+        precision: Option<WeightPrecision>,
         /// Openings whose prefill is stored in the pack: a text file with one system prompt, or a .json or .jsonl file
         /// of system prompts and chat requests
         #[arg(long, env = "TEALIGHT_WARM", value_name = "FILE")]
         warm: Option<PathBuf>,
+        /// The --kv-precision that the pack will be served with, for --warm [default: q8, or f16 with f32 weights]
+        #[arg(long, env = "TEALIGHT_KV_PRECISION")]
+        kv_precision: Option<KvPrecision>,
         /// Where downloads and packs are kept [default: the user's cache folder]
         #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR")]
         cache_dir: Option<PathBuf>,
@@ -69,10 +72,10 @@ pub enum StoreCommand {
 impl StoreCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         let output = match self {
-            Self::Pack { model, adapter, out, precision, warm, cache_dir } => {
+            Self::Pack { model, adapter, out, precision, warm, kv_precision, cache_dir } => {
                 let openings = warm.as_deref().map(super::warm::read).transpose()?.unwrap_or_default();
                 let (store, source) = (Store::new(cache_dir, false), Source::of_options(model, adapter));
-                let manifest = store.export(&source, precision, openings, out.clone()).await?;
+                let manifest = store.export(&source, precision, openings, kv_precision, out.clone()).await?;
                 format!("Packed {} into {}\n", summary(&manifest), out.display())
             }
             Self::Inspect { source, max_model_len, cache_dir } => {

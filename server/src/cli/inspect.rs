@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::ensure;
 use indicatif::{DecimalBytes, HumanCount};
-use tealight_engine::{Design, EncoderConfig, ModelConfig, Role};
+use tealight_engine::{Design, EncoderConfig, KvPrecision, ModelConfig, Role, Rounding};
 use tealight_store::{Forecast, Outline};
 
 use crate::models::{USUAL_CONTEXT, footprint, kv_bytes, naming};
@@ -13,8 +13,8 @@ use crate::models::{USUAL_CONTEXT, footprint, kv_bytes, naming};
 #[derive(Default)]
 struct Particulars {
     facts: Vec<(&'static str, String)>,
-    /// For each column of memory sizes, its title and what it holds beside the model.
-    columns: Vec<(String, u64)>,
+    /// The tokens that each column of memory sizes has room for.
+    columns: Vec<usize>,
 }
 
 pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow::Result<String> {
@@ -31,14 +31,15 @@ pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow:
     let mut lines =
         Vec::from_iter(common.into_iter().chain(facts).map(|(label, value)| format!("{label:25}{value}")));
 
-    lines.extend([
-        String::new(),
-        row("Precision", "Packed size", columns.iter().map(|(title, _)| title.clone())),
-    ]);
-    let unpacked = |&precision| (precision, Forecast::of_unpacked(design, precision));
+    lines.extend([String::new(), row("Precision", "Packed size", columns.iter().copied().map(memory_title))]);
+    let unpacked = |&precision| (precision, Forecast::of_unpacked(design, &Rounding::new(precision)));
     let choices = || design.precisions().iter().map(unpacked).collect();
     for (precision, forecast) in pack.clone().map_or_else(choices, |only| vec![only]) {
-        let settings = columns.iter().map(|&(_, beside)| {
+        let settings = columns.iter().map(|&tokens| {
+            let beside = match design {
+                Design::Language(config) => kv_bytes(config, forecast.kv_precision, tokens),
+                _ => design.encoder().map_or(0, |config| config.further_bytes(tokens) as u64),
+            };
             footprint(&forecast).function_mb(beside).map_or("does not fit".into(), |mb| format!("{mb} MB"))
         });
         lines.push(row(&precision.to_string(), &DecimalBytes(forecast.weights).to_string(), settings));
@@ -59,15 +60,16 @@ fn of_language(
         "--max-model-len is {}, but {name} has a context of {longest}",
         contexts[0]
     );
+    let per_1000 = |precision| DecimalBytes(1000 * config.kv_bytes_per_token_at(precision) as u64);
     Ok(Particulars {
         facts: vec![
             ("Context", format!("{} tokens", count(longest))),
-            ("Memory per 1,000 tokens", DecimalBytes(1000 * config.kv_bytes_per_token() as u64).to_string()),
+            (
+                "Memory per 1,000 tokens",
+                format!("{} at q8, {} at f16", per_1000(KvPrecision::Q8), per_1000(KvPrecision::F16)),
+            ),
         ],
-        columns: contexts
-            .into_iter()
-            .map(|tokens| (memory_title(tokens), kv_bytes(config, tokens)))
-            .collect(),
+        columns: contexts,
     })
 }
 
@@ -82,10 +84,7 @@ fn of_encoder(config: &EncoderConfig) -> Particulars {
     facts.extend((config.role == Role::Embedding).then(|| ("Dimensions", count(config.outputs()))));
     facts.extend((config.role == Role::Classify).then(|| ("Labels", list(config.labels.iter().collect()))));
     facts.extend((!config.prompts.is_empty()).then(|| ("Prompts", list(config.prompts.keys().collect()))));
-    Particulars {
-        facts,
-        columns: vec![(memory_title(config.max_tokens), config.further_bytes(config.max_tokens) as u64)],
-    }
+    Particulars { facts, columns: vec![config.max_tokens] }
 }
 
 fn memory_title(tokens: usize) -> String {

@@ -29,10 +29,10 @@ impl Footprint {
         Self { mapped: weights_bytes, allocated: weights_bytes / 16 }
     }
 
-    /// Packing holds a copy of the weights that cannot be paged out, partly in the room of the KV cache to come.
-    pub fn while_packing(self) -> Self {
-        let held = self.mapped.saturating_sub(ASSURED_KV_BYTES);
-        Self { mapped: self.mapped - held, allocated: self.allocated + held }
+    /// Packing holds `calibration` bytes that cannot be paged out, partly in the room of the KV cache to come.
+    pub fn while_packing(self, calibration: u64) -> Self {
+        let held = calibration.saturating_sub(ASSURED_KV_BYTES);
+        Self { mapped: self.mapped.saturating_sub(held), allocated: self.allocated + held }
     }
 
     fn with_server(self) -> u64 {

@@ -6,7 +6,7 @@ use tealight_store::{Forecast, Prepared};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::resources::Site;
+use super::resources::{Reading, Site};
 use super::slot::Load;
 use crate::memory::{Footprint, MB};
 
@@ -45,11 +45,13 @@ impl Load for TextEncoder {
 
     async fn open(site: &Site, files: &Prepared, name: &str) -> anyhow::Result<Self> {
         let (files, compute) = (files.clone(), site.resources.compute().await?);
-        let reads_ahead = site.resources.reads_ahead();
+        let reading = site.resources.reading();
         let start = move || {
             let model = EncoderModel::open(&files.weights_pack())?;
-            if reads_ahead {
-                model.make_resident();
+            match reading {
+                Reading::AtLoad => model.make_resident(),
+                Reading::Ahead => model.read_ahead(),
+                Reading::OnDemand => {}
             }
             anyhow::Ok((
                 Reader::open(&files.prompt_pack(), model.config())?,

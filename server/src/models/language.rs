@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::anyhow;
 use tealight_engine::{
-    Design, Engine, EngineOptions, Events, Model, ModelConfig, Request, StartError, SubmitError,
+    Design, Engine, EngineOptions, Events, KvPrecision, Model, ModelConfig, Request, StartError, SubmitError,
 };
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
@@ -14,7 +14,7 @@ use tealight_store::{Forecast, Prepared};
 use tokio::task::spawn_blocking;
 
 use super::ModelOptions;
-use super::resources::{Resources, Site};
+use super::resources::{Reading, Resources, Site};
 use super::slot::Load;
 use crate::memory::{Footprint, MB};
 use crate::request::Error;
@@ -36,8 +36,9 @@ pub fn footprint(forecast: &Forecast) -> Footprint {
     Footprint { mapped: forecast.mapped_bytes(), allocated }
 }
 
-pub fn kv_bytes(config: &ModelConfig, tokens: usize) -> u64 {
-    (tokens.next_multiple_of(PAGE_TOKENS) as u64).saturating_mul(config.kv_bytes_per_token() as u64)
+pub fn kv_bytes(config: &ModelConfig, precision: Option<KvPrecision>, tokens: usize) -> u64 {
+    let per_token = config.kv_bytes_per_token_at(precision.unwrap_or(KvPrecision::F16));
+    (tokens.next_multiple_of(PAGE_TOKENS) as u64).saturating_mul(per_token as u64)
 }
 
 impl Load for LanguageModel {
@@ -50,12 +51,14 @@ impl Load for LanguageModel {
         if let Some(asked) = asked.filter(|&asked| asked > limit) {
             return Err(with_remedy(StartError::ContextTooLong { asked, limit }));
         }
-        Ok((footprint(forecast), kv_bytes(config, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
+        let precision = site.resources.options.kv_precision.or(forecast.kv_precision);
+        Ok((footprint(forecast), kv_bytes(config, precision, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
     }
 
     async fn open(site: &Site, files: &Prepared, name: &str) -> anyhow::Result<Self> {
         let options = site.resources.options.clone();
-        let open_prompter = if site.resources.reads_ahead() { Prompter::read } else { Prompter::open };
+        let open_prompter =
+            if site.resources.reading() == Reading::AtLoad { Prompter::read } else { Prompter::open };
         let prompt_pack = files.prompt_pack();
         let prompter = spawn_blocking(move || open_prompter(&prompt_pack));
         let engine = start_engine(files, &site.resources).await?;
@@ -102,20 +105,34 @@ async fn start_engine(files: &Prepared, resources: &Resources) -> anyhow::Result
         warm_prefixes: files.warm_pack(),
         speculate: !options.no_speculation,
     };
-    let (weights, reads_ahead) = (files.weights_pack(), resources.reads_ahead());
+    let (weights, reading, asked_kv) = (files.weights_pack(), resources.reading(), options.kv_precision);
     let start = move || {
         let model = Model::open(&weights)?;
-        if reads_ahead {
-            model.make_resident();
+        match reading {
+            Reading::AtLoad => model.make_resident(),
+            Reading::Ahead => model.read_ahead(),
+            Reading::OnDemand => {}
+        }
+        let kv_precision = asked_kv.unwrap_or(model.kv_precision());
+        let model = model.with_kv_precision(kv_precision)?;
+        let (precision, kv_precision) = (model.weight_precision(), model.kv_precision());
+        if let Some(path) = &engine_options.warm_prefixes
+            && Model::kv_precision_of_prefixes(path)? != kv_precision
+        {
+            tracing::warn!(
+                "the warm prefixes are computed again at each start; pack them with --kv-precision {kv_precision}"
+            );
         }
         anyhow::Ok((
-            model.precision(),
+            precision,
+            kv_precision,
             Engine::start_on(compute, model, engine_options).map_err(with_remedy)?,
         ))
     };
-    let (precision, engine) = spawn_blocking(start).await??;
+    let (precision, kv_precision, engine) = spawn_blocking(start).await??;
     tracing::info!(
         %precision,
+        %kv_precision,
         kernels = instruction_set.name(),
         threads,
         kv_cache_mb = kv_bytes / MB,

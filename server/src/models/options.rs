@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use tealight_engine::{EngineOptions, InstructionSet, Precision, Role};
+use tealight_engine::{EngineOptions, InstructionSet, KvPrecision, Role, WeightPrecision};
 use tealight_prompt::{EFFORTS, Reasoning};
 use tealight_store::{Source, StoreError};
 
@@ -21,9 +21,9 @@ pub struct ModelOptions {
     /// A LoRA adapter to merge into the model, from a folder, the Hub or S3. Alone, it names its own base
     #[arg(long, env = "TEALIGHT_ADAPTER", value_name = "SOURCE", help_heading = "Model")]
     pub adapter: Option<Source>,
-    /// How weights are stored: q8, q4 or f32. Encoders take q4 as q8 [default: q8, or a packed model's own]
+    /// How weights are stored: q8, q6, q4 or f32. Encoders take q6 and q4 as q8 [default: q8, or a packed model's own]
     #[arg(long, env = "TEALIGHT_PRECISION", help_heading = "Model")]
-    pub precision: Option<Precision>,
+    pub precision: Option<WeightPrecision>,
     /// The name that clients ask for [default: the model's id]
     #[arg(long, env = "TEALIGHT_SERVED_MODEL_NAME", value_name = "NAME", help_heading = "Model")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -51,6 +51,9 @@ pub struct ModelOptions {
     /// function's memory leaves]
     #[arg(long, env = "TEALIGHT_KV_CACHE_MB", value_name = "MB", help_heading = "Engine")]
     pub kv_cache_mb: Option<NonZeroUsize>,
+    /// How keys and values are kept: q8 or f16 [default: q8, or f16 with f32 weights or a pack of format 1 or 2]
+    #[arg(long, env = "TEALIGHT_KV_PRECISION", help_heading = "Engine")]
+    pub kv_precision: Option<KvPrecision>,
     /// The instruction set to compute with: scalar, avx2, avx512 or neon [default: this CPU's fastest]
     #[arg(long, env = "TEALIGHT_KERNELS", value_name = "SET", value_parser = kernels, help_heading = "Engine")]
     pub kernels: Option<InstructionSet>,

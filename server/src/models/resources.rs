@@ -7,13 +7,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
-use tealight_engine::{Compute, InstructionSet, Precision, Role};
+use tealight_engine::{Compute, InstructionSet, Role, WeightPrecision};
 use tealight_store::{Source, Store};
 use tokio::sync::OnceCell;
 
 use super::ModelOptions;
 use crate::lambda::Function;
 use crate::memory::{Budget, Footprint, ModelShare, Size};
+
+/// When mapped weights are read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    AtLoad,
+    /// In the background, while the first request runs.
+    Ahead,
+    /// They do not all fit, so reading some early would only push others out.
+    OnDemand,
+}
 
 /// What all models share.
 pub struct Resources {
@@ -52,9 +62,12 @@ impl Resources {
         self.budget.kv_bytes(self.options.kv_cache_mb.map(NonZeroUsize::get))
     }
 
-    /// Whether mapped files are to be read at load, and not by the first request.
-    pub fn reads_ahead(&self) -> bool {
-        self.preloads.load(Relaxed) && self.budget.wanted_mb(0).is_none()
+    pub fn reading(&self) -> Reading {
+        match self.budget.wanted_mb(0) {
+            Some(_) => Reading::OnDemand,
+            None if self.preloads.load(Relaxed) => Reading::AtLoad,
+            None => Reading::Ahead,
+        }
     }
 }
 
@@ -73,12 +86,12 @@ impl Site {
         Self { role, source, store, resources: resources.clone(), memory: Mutex::default() }
     }
 
-    /// An encoder has no q4, so it takes that as if no precision were asked for.
-    pub fn precision(&self) -> Option<Precision> {
+    /// An encoder has nothing below 8 bits, so it takes that as if no precision were asked for.
+    pub fn precision(&self) -> Option<WeightPrecision> {
         self.resources
             .options
             .precision
-            .filter(|&asked| self.role == Role::Language || asked != Precision::Q4)
+            .filter(|&asked| self.role == Role::Language || !asked.is_below_8_bits())
     }
 
     /// Sets the model's memory aside as soon as its size is known, so that the other models are judged beside it.

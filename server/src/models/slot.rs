@@ -113,8 +113,8 @@ impl<M: Load> Slot<M> {
     async fn admit(&self, forecast: Forecast) -> anyhow::Result<()> {
         forecast.design.iter().try_for_each(|design| roles::require(self.role(), design.role()))?;
         let (footprint, kv_bytes) = M::needs(&self.site, &forecast)?;
-        if forecast.needs_calibration {
-            let claimed = self.site.claim(footprint.while_packing(), kv_bytes).await;
+        if forecast.calibration > 0 {
+            let claimed = self.site.claim(footprint.while_packing(forecast.calibration), kv_bytes).await;
             return claimed
                 .context("it cannot be packed here, though `tealight pack` on a larger machine can");
         }

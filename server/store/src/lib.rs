@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tealight_engine::Precision;
+use tealight_engine::{KvPrecision, WeightPrecision};
 use tealight_prompt::Chat;
 
 use self::disk::cache::Cache;
@@ -82,8 +82,9 @@ impl Store {
     pub async fn export(
         &self,
         source: &Source,
-        precision: Option<Precision>,
+        precision: Option<WeightPrecision>,
         openings: Vec<Chat>,
+        kv_precision: Option<KvPrecision>,
         out: PathBuf,
     ) -> Result<Manifest> {
         let destination = blocking(move || Destination::open(&out)).await?;
@@ -95,7 +96,7 @@ impl Store {
                 "it is an encoder, and --warm is for language models",
             ));
         }
-        blocking(move || destination.fill(&pack, &openings)).await
+        blocking(move || destination.fill(&pack, &openings, kv_precision)).await
     }
 }
 

@@ -28,7 +28,7 @@ async fn a_full_queue_says_when_to_retry() {
 #[tokio::test]
 async fn a_client_that_leaves_stops_its_work() {
     // The cache holds one of the long prompts, so the other has to wait.
-    let server = Server::start(&["--kv-cache-mb", "190"]);
+    let server = Server::start(&["--kv-cache-mb", "101"]);
     let mut decoding = server.send(CHAT, endless(json!({"stream": true}))).await;
     decoding.chunk().await.unwrap();
     drop(decoding);
@@ -76,8 +76,8 @@ async fn a_reader_that_stalls_for_too_long_is_dropped() {
 
 #[tokio::test]
 async fn five_hundred_clients_each_get_the_right_answer_or_a_429() {
-    // 4 MB is 11 pages, and each answer needs two or three.
-    let server = Server::start(&["--kv-cache-mb", "4", "--max-queue", "48"]);
+    // 2 MB is 10 pages, and each answer needs two or three.
+    let server = Server::start(&["--kv-cache-mb", "2", "--max-queue", "48"]);
     let body = |client: usize| {
         let prompt = format!("{}Count on: {}, {},", "Go. ".repeat(client % 8), client % 8, client % 8 + 1);
         json!({"prompt": prompt, "max_tokens": 20, "temperature": 0, "ignore_eos": true})

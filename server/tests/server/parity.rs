@@ -62,7 +62,7 @@ async fn f32_gives_the_same_prompts_texts_and_scores() {
 /// llama.cpp's Q8_0 has 0.060, and its Q4_0 has 0.516.
 #[tokio::test]
 async fn quantized_weights_stay_closer_than_llama_cpps() {
-    for (precision, limit) in [("q8", 0.05), ("q4", 0.516)] {
+    for (precision, limit) in [("q8", 0.04), ("q4", 0.21)] {
         let error = error(&Server::start(&["--precision", precision])).await;
         assert!(error <= limit, "{precision}: {error}");
     }

@@ -2,15 +2,17 @@
 
 use std::{
     io::{self, Write},
+    ops::DerefMut,
     path::Path,
 };
 
 use serde::{Deserialize, Serialize};
-use tealight_kernels::{KvCache, PAGE_TOKENS};
+use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS};
 
 use super::{HashChain, PagePool};
+use crate::forward::{Decoder, Scratch};
 use crate::pack::container::{self, Checksum, Container, Kind};
-use crate::pack::{Model, PackError};
+use crate::pack::{KvPrecision, Model, PackError};
 
 const KIND: Kind = *b"TEALWARM";
 
@@ -21,54 +23,84 @@ struct Header {
     model: Checksum,
     /// Each is a whole number of pages.
     prefixes: Vec<Vec<u32>>,
+    /// Before format version 3, it is f16.
+    kv_precision: Option<KvPrecision>,
 }
 
 impl Header {
+    fn kv_precision(&self) -> KvPrecision {
+        self.kv_precision.unwrap_or(KvPrecision::F16)
+    }
+
     fn data_len(&self, model: &Model) -> usize {
         let pages: usize = self.prefixes.iter().map(|tokens| tokens.len() / PAGE_TOKENS).sum();
-        pages * model.config().kv_shape().page_bytes()
+        pages * model.kv_page_bytes()
     }
 }
 
 impl Model {
     /// Checks the header and the size of a file from [`crate::bake_prefixes`].
     pub fn check_prefixes(path: &Path) -> Result<(), PackError> {
-        Container::open::<Header>(KIND, path).map(drop)
+        Self::kv_precision_of_prefixes(path).map(drop)
+    }
+
+    /// A model that has another computes the prefixes again when its engine starts.
+    pub fn kv_precision_of_prefixes(path: &Path) -> Result<KvPrecision, PackError> {
+        Ok(Container::open::<Header>(KIND, path)?.0.kv_precision())
     }
 }
 
 /// Writes all that comes before the pages of `prefixes`.
 pub(crate) fn write_head(model: &Model, prefixes: &[Vec<u32>], out: &mut dyn Write) -> io::Result<()> {
-    let header = Header { model: model.fingerprint(), prefixes: prefixes.to_vec() };
+    let kv_precision = Some(model.kv_precision());
+    let header = Header { model: model.fingerprint(), prefixes: prefixes.to_vec(), kv_precision };
     container::write_head(KIND, &header, header.data_len(model), out)
 }
 
 /// Fills the prefix cache, as far as it has room. The pages then age like any others.
-pub(crate) fn restore(
+pub(crate) fn restore<C: DerefMut<Target = Cpu>>(
     path: &Path,
     model: &Model,
     cache: &mut KvCache,
     pool: &mut PagePool,
+    borrow_cpu: impl Fn() -> C,
 ) -> Result<(), PackError> {
     let (header, container) = Container::open::<Header>(KIND, path)?;
-    if header.model != model.fingerprint() || header.data_len(model) != container.data().len() {
+    let has_our_pages = header.kv_precision() == model.kv_precision();
+    let is_known = |&token: &u32| (token as usize) < model.config().vocab_size;
+    if header.model != model.fingerprint()
+        || has_our_pages && header.data_len(model) != container.data().len()
+        || !header.prefixes.iter().flatten().all(is_known)
+    {
         return Err(PackError::unusable(
             path,
             "it was computed with another model or precision; pack it again",
         ));
     }
-    let mut stored_pages = container.data().chunks(model.config().kv_shape().page_bytes());
-    let mut restored = Vec::new();
+    let (mut stored_pages, mut restored) = (container.data().chunks(model.kv_page_bytes()), Vec::new());
     for tokens in &header.prefixes {
         let mut chain = HashChain::new(None);
         chain.catch_up(tokens);
-        let shared = pool.find(&chain.hashes).len();
-        for (&hash, stored) in chain.hashes.iter().zip(&mut stored_pages).skip(shared) {
-            let Some(page) = pool.allocate() else { continue };
-            cache.page_mut(page).copy_from_slice(stored);
-            pool.publish(page, hash);
-            restored.push(page);
+        let mut pages = pool.find(&chain.hashes);
+        let shared = pages.len();
+        pages.extend(chain.hashes[shared..].iter().map_while(|_| pool.allocate()));
+        if has_our_pages {
+            let stored = Vec::from_iter(stored_pages.by_ref().take(chain.hashes.len()));
+            pages
+                .iter()
+                .zip(stored)
+                .skip(shared)
+                .for_each(|(&page, stored)| cache.page_mut(page).copy_from_slice(stored));
+        } else {
+            let tokens = &tokens[..pages.len() * PAGE_TOKENS];
+            Decoder::new(model, &mut borrow_cpu(), cache, &mut Scratch::default()).prefill(
+                tokens,
+                shared * PAGE_TOKENS,
+                &pages,
+            )?;
         }
+        pages.iter().zip(&chain.hashes).skip(shared).for_each(|(&page, &hash)| pool.publish(page, hash));
+        restored.extend(&pages[shared..]);
     }
     pool.release(restored.into_iter());
     Ok(())

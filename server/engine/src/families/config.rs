@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tealight_kernels::{KvShape, PAGE_TOKENS};
+use tealight_kernels::Attention;
 
 use super::{Activation, FAMILIES, Family};
 
@@ -150,12 +150,9 @@ impl ModelConfig {
         self.norm_offset == 0.0 && FAMILIES.iter().any(is_gemma)
     }
 
-    pub fn kv_bytes_per_token(&self) -> usize {
-        self.kv_shape().page_bytes() / PAGE_TOKENS
-    }
-
-    pub(crate) fn kv_shape(&self) -> KvShape {
-        KvShape { layers: self.layers.len(), heads: self.kv_heads, head_dim: self.head_dim }
+    pub(crate) fn attention(&self, layer: usize) -> Attention {
+        let (query_heads, scale) = (self.query_heads, self.attention_scale);
+        Attention { layer, query_heads, scale, window: self.layers[layer].window }
     }
 
     pub(crate) fn query_width(&self) -> usize {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::activation::Activation;
 pub use self::config::{ConfigError, ModelConfig};
-pub(crate) use self::config::{Folded, shown};
+pub(crate) use self::config::{Folded, Rope, shown};
 pub use self::design::{Design, DesignError, Role};
 pub use self::encoder::EncoderConfig;
 pub(crate) use self::encoder::{HeadStep, OFFSET_BUCKETS, Pooling, Structure, offset_bucket};

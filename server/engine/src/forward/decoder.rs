@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor};
-use tealight_kernels::{Attention, Cpu, Epilogue, InstructionSet, KvCache, Pool, Refiner, Span};
+use tealight_kernels::{Cpu, Epilogue, InstructionSet, KvCache, Pool, Refiner, Span};
 
 use super::Batch;
 use super::buffer::Buffer;
@@ -12,6 +12,9 @@ use crate::families::ModelConfig;
 use crate::pack::Model;
 use crate::pack::decoder_layout::Layer;
 use crate::pack::sections::{Norm, Projection};
+
+/// Prefill is a fifth faster than with 24 rows, and as fast as with 96 or 384.
+pub(crate) const PREFILL_ROWS: usize = 192;
 
 /// Memory that one step leaves to the next.
 #[derive(Default)]
@@ -28,6 +31,11 @@ impl Scratch {
     /// The final hidden states of the last batch's output rows, if it was the largest so far.
     pub fn outputs(&self) -> &[f32] {
         &self.normed
+    }
+
+    /// Starts with the last layer's queries, keys and values.
+    pub fn qkv(&self) -> &[f32] {
+        &self.qkv
     }
 }
 
@@ -74,7 +82,7 @@ impl<'a> Decoder<'a> {
     pub fn forward(&mut self, batch: &Batch) -> Result<()> {
         let (layout, mut spans) = (&self.model.layout, &batch.spans);
         let mut hidden = self.embed(batch)?;
-        for (index, layer) in layout.layers.iter().enumerate() {
+        for index in 0..layout.layers.len() {
             fused("qkv", &hidden, |hidden| self.project_qkv(index, spans, hidden))?;
             // Past the last keys and values, only rows whose logits are wanted matter.
             if index + 1 == layout.layers.len() && batch.output_rows.len() < batch.tokens.len() {
@@ -85,10 +93,39 @@ impl<'a> Decoder<'a> {
                 keep_rows(&mut self.scratch.qkv, self.model.config().qkv_width(), &batch.output_rows);
                 spans = &batch.output_spans;
             }
-            fused("attention", &hidden, |hidden| self.attend(index, spans, hidden))?;
-            fused("mlp", &hidden, |hidden| self.mlp(layer, hidden))?;
+            self.update(index, spans, &hidden)?;
         }
-        fused("norm", &hidden, |hidden| self.normalize(&layout.final_norm, hidden))
+        self.finish(&hidden)
+    }
+
+    /// One layer of [`Self::forward`], for all the rows of a span with the positions that were last embedded.
+    pub fn layer(&mut self, index: usize, span: &Span, hidden: &Tensor) -> Result<()> {
+        let spans = std::slice::from_ref(span);
+        fused("qkv", hidden, |hidden| self.project_qkv(index, spans, hidden))?;
+        self.update(index, spans, hidden)
+    }
+
+    fn update(&mut self, index: usize, spans: &[Span], hidden: &Tensor) -> Result<()> {
+        fused("attention", hidden, |hidden| self.attend(index, spans, hidden))?;
+        fused("mlp", hidden, |hidden| self.mlp(&self.model.layout.layers[index], hidden))
+    }
+
+    pub fn finish(&mut self, hidden: &Tensor) -> Result<()> {
+        fused("norm", hidden, |hidden| self.normalize(&self.model.layout.final_norm, hidden))
+    }
+
+    /// Records `tokens` from position `start` on in the cache, a chunk at a time.
+    pub fn prefill(&mut self, tokens: &[u32], start: usize, pages: &[u32]) -> Result<()> {
+        for (start, chunk) in (start..).step_by(PREFILL_ROWS).zip(tokens[start..].chunks(PREFILL_ROWS)) {
+            let mut batch = Batch::default();
+            batch.push(
+                Span { positions: start..start + chunk.len(), pages },
+                chunk.iter().copied(),
+                usize::MAX,
+            );
+            self.forward(&batch)?;
+        }
+        Ok(())
     }
 
     /// The logits of some of the last batch's output rows, with the threads to sample them on.
@@ -113,7 +150,7 @@ impl<'a> Decoder<'a> {
         (logits.collect(), cpu.pool())
     }
 
-    fn embed(&mut self, batch: &Batch) -> Result<Tensor> {
+    pub fn embed(&mut self, batch: &Batch) -> Result<Tensor> {
         let config = self.model.config();
         self.scratch.turns.fill(config, batch.spans.iter().flat_map(|span| span.positions.clone()));
         let mut hidden = vec![0.0; batch.tokens.len() * config.hidden_size];
@@ -147,14 +184,8 @@ impl<'a> Decoder<'a> {
     fn attend(&mut self, index: usize, spans: &[Span], hidden: &mut [f32]) {
         let (config, layer) = (self.model.config(), &self.model.layout.layers[index]);
         let rows = hidden.len() / config.hidden_size;
-        let attention = Attention {
-            layer: index,
-            query_heads: config.query_heads,
-            scale: config.attention_scale,
-            window: config.layers[index].window,
-        };
         let (qkv, heads) = (&self.scratch.qkv[..rows * config.qkv_width()], rows * config.query_width());
-        self.ops.cpu.attend(attention, self.cache, spans, qkv, self.scratch.inner.sized(heads));
+        self.ops.cpu.attend(config.attention(index), self.cache, spans, qkv, self.scratch.inner.sized(heads));
         self.add_to_residual(&layer.attention_output, layer.attention_output_norm.as_ref(), hidden);
     }
 

@@ -11,6 +11,6 @@ mod inputs;
 mod ops;
 
 pub(crate) use self::batch::Batch;
-pub(crate) use self::decoder::{Decoder, HeadPass, Logits, Scratch};
+pub(crate) use self::decoder::{Decoder, HeadPass, Logits, PREFILL_ROWS, Scratch};
 pub use self::inputs::EncoderInput;
 pub(crate) use self::ops::Probe;

@@ -13,6 +13,7 @@
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use bytemuck::{Pod, Zeroable};
@@ -22,7 +23,7 @@ use tealight_kernels::MappedFile;
 
 use crate::families::ConfigError;
 
-pub const PACK_VERSION: u32 = 2;
+pub const PACK_VERSION: u32 = 3;
 pub(crate) const ALIGNMENT: usize = 64;
 
 const _: () = assert!(cfg!(target_endian = "little"), "packs are mapped as they are stored");
@@ -92,10 +93,10 @@ pub(crate) fn write_head(
 }
 
 pub(crate) struct Container {
-    pub file: MappedFile,
+    pub file: Arc<MappedFile>,
     pub version: u32,
     pub checksum: Checksum,
-    data_start: usize,
+    pub(super) data_start: usize,
 }
 
 impl Container {
@@ -113,7 +114,10 @@ impl Container {
         let data_start = size_of::<Preamble>() + header.len();
         let header = serde_json::from_slice(header)
             .map_err(|error| PackError::unusable(path, format!("its header cannot be read: {error}")))?;
-        Ok((header, Self { file, version: preamble.version, checksum: preamble.checksum, data_start }))
+        Ok((
+            header,
+            Self { file: file.into(), version: preamble.version, checksum: preamble.checksum, data_start },
+        ))
     }
 
     pub fn data(&self) -> &[u8] {
@@ -127,12 +131,6 @@ impl Container {
         }
         self.file.prefer_huge_pages();
         Ok(())
-    }
-
-    pub fn make_resident(&self) {
-        const SMALLEST_PAGE: usize = 4096;
-        let pages = self.file.iter().step_by(SMALLEST_PAGE);
-        std::hint::black_box(pages.fold(0, |all, byte| all ^ byte));
     }
 }
 

@@ -1,8 +1,10 @@
 //! Which tensors a language model's pack holds.
 
-use tealight_kernels::{Format, MatrixShape};
+use std::ops::Range;
 
-use super::Precision;
+use tealight_kernels::{Encoding, MatrixShape};
+
+use super::WeightPrecision;
 use super::container::PACK_VERSION;
 use super::sections::{Norm, Projection, Sections};
 use crate::families::ModelConfig;
@@ -10,6 +12,11 @@ use crate::families::ModelConfig;
 const EMBEDDING: &str = "model.embed_tokens";
 /// Earlier packs store the head whole.
 const FIRST_SPLIT_VERSION: u32 = 2;
+/// Earlier packs know nothing of their keys, and round all layers alike.
+const FIRST_FRAMED_VERSION: u32 = 3;
+/// One layer in this many, from the first on, and the last layer get two more bits, if they have fewer than eight.
+/// Their errors count up to four times as much as the others', in SmolLM2 and in Granite.
+const LAYERS_PER_FINER: usize = 10;
 
 pub(crate) struct Layer {
     pub attention_norm: Norm,
@@ -24,6 +31,7 @@ pub(crate) struct Layer {
 }
 
 pub(crate) struct Layout {
+    pub key_frames: Range<usize>,
     pub layers: Vec<Layer>,
     pub final_norm: Norm,
     pub head: Projection,
@@ -33,23 +41,29 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub fn new(config: &ModelConfig, precision: Precision) -> Self {
+    pub fn new(config: &ModelConfig, precision: WeightPrecision) -> Self {
         Self::of_version(config, precision, PACK_VERSION)
     }
 
-    pub fn of_version(config: &ModelConfig, precision: Precision, version: u32) -> Self {
-        let (layer_format, vocabulary_format) = match precision {
-            Precision::Q8 => (Format::Q8, Format::Q8),
-            Precision::Q4 => (Format::Q4, Format::Q8),
-            Precision::F32 => (Format::F32, Format::F32),
+    pub fn of_version(config: &ModelConfig, precision: WeightPrecision, version: u32) -> Self {
+        let is_quantized = precision != WeightPrecision::F32;
+        let vocabulary_format = if is_quantized { Encoding::Q8 } else { Encoding::F32 };
+        let mut sections = Sections::new(precision.encoding());
+        let key_frames =
+            if is_quantized && version >= FIRST_FRAMED_VERSION { sections.key_frames(config) } else { 0..0 };
+        let depth = config.layers.len();
+        let finer = if version >= FIRST_FRAMED_VERSION { depth / LAYERS_PER_FINER } else { 0 };
+        let layer = |index| {
+            let is_finer = index < finer || finer > 0 && index + 1 == depth;
+            sections.format = if is_finer { precision.finer() } else { precision }.encoding();
+            Layer::new(config, index, &mut sections)
         };
-        let mut sections = Sections::new(layer_format);
-        let layers = (0..config.layers.len()).map(|index| Layer::new(config, index, &mut sections)).collect();
+        let layers = (0..depth).map(layer).collect();
 
         let (outputs, inputs) = (config.vocab_size, config.hidden_size);
         let whole_head = MatrixShape { outputs, inputs, format: vocabulary_format, bias: false };
         let split = version >= FIRST_SPLIT_VERSION && whole_head.can_be_screened();
-        let head_format = if split { Format::Q8Split } else { vocabulary_format };
+        let head_format = if split { Encoding::Q8Split } else { vocabulary_format };
         let final_norm = sections.rms_norm(config, "model.norm", config.hidden_size);
         let mut table = |name: &str, format| {
             sections.format = format;
@@ -57,18 +71,24 @@ impl Layout {
         };
         let head = table(if config.tied_head { EMBEDDING } else { "lm_head" }, head_format);
         let embedding = if config.tied_head { head.clone() } else { table(EMBEDDING, vocabulary_format) };
-        Self { layers, final_norm, head, embedding, sections }
+        Self { key_frames, layers, final_norm, head, embedding, sections }
+    }
+
+    /// What every step reads, in the order in which the first needs it. A tied head is also the embedding.
+    pub fn working_set(&self) -> [Range<usize>; 2] {
+        let (layers, head) = (0..self.head.bytes.start, self.head.bytes.clone());
+        if self.embedding.index == self.head.index { [head, layers] } else { [layers, head] }
     }
 
     pub fn has_split_head(&self) -> bool {
-        self.head.shape.format == Format::Q8Split
+        self.head.shape.format == Encoding::Q8Split
     }
 }
 
 impl ModelConfig {
     /// A tied head counts once.
     pub fn parameters(&self) -> usize {
-        Layout::new(self, Precision::F32).sections.parameters()
+        Layout::new(self, WeightPrecision::F32).sections.parameters()
     }
 }
 

@@ -6,7 +6,7 @@ use tealight_kernels::MappedFile;
 
 use super::container::{Container, Kind};
 use super::encoder_layout::Layout;
-use super::{Header, IN_MEMORY, PackError, Precision};
+use super::{Header, IN_MEMORY, PackError, WeightPrecision};
 use crate::families::{EncoderConfig, offset_bucket};
 
 pub(crate) const KIND: Kind = *b"TEAENCOD";
@@ -55,12 +55,17 @@ impl EncoderModel {
         &self.header.config
     }
 
-    pub fn precision(&self) -> Precision {
+    pub fn precision(&self) -> WeightPrecision {
         self.header.precision
     }
 
     /// Reads all the weights now, so that no request waits for the disk.
     pub fn make_resident(&self) {
         self.container.make_resident();
+    }
+
+    /// Starts to read the layers in the background. The table of words is read only where it is used.
+    pub fn read_ahead(&self) {
+        self.container.read_ahead(std::iter::once(self.layout.words.bytes.end..self.layout.sections.bytes));
     }
 }

@@ -1,8 +1,8 @@
 //! Which tensors an encoder's pack holds.
 
-use tealight_kernels::Format;
+use tealight_kernels::Encoding;
 
-use super::Precision;
+use super::WeightPrecision;
 use super::sections::{Floats, Norm, Projection, Sections};
 use crate::families::{Activation, EncoderConfig, HeadStep, OFFSET_BUCKETS, Structure};
 
@@ -39,9 +39,9 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub fn new(config: &EncoderConfig, precision: Precision) -> Self {
+    pub fn new(config: &EncoderConfig, precision: WeightPrecision) -> Self {
         let (family, body, hidden) = (config.family(), &config.body, config.body.hidden_size);
-        let format = if precision == Precision::F32 { Format::F32 } else { Format::Q8 };
+        let format = if precision == WeightPrecision::F32 { Encoding::F32 } else { Encoding::Q8 };
         let mut builder = Builder { config, sections: Sections::new(format) };
         let is_classic = family.structure == Structure::Classic;
         Self {
@@ -116,7 +116,7 @@ impl Builder<'_> {
     /// It runs once for each input, so rounding it would save nothing.
     fn head(&mut self) -> Vec<HeadPart> {
         let (config, mut width) = (self.config, self.config.body.hidden_size);
-        self.sections.format = Format::F32;
+        self.sections.format = Encoding::F32;
         let part = |step: &HeadStep| match *step {
             HeadStep::Linear { ref name, outputs, bias, activation } => {
                 let inputs = std::mem::replace(&mut width, outputs);

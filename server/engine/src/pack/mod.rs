@@ -4,20 +4,22 @@ pub(crate) mod container;
 pub(crate) mod decoder_layout;
 pub(crate) mod encoder;
 pub(crate) mod encoder_layout;
+mod key_frames;
 mod precision;
+mod reading;
 pub(crate) mod sections;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tealight_kernels::MappedFile;
+use tealight_kernels::{KvCache, KvLayer, MappedFile, PAGE_TOKENS};
 
 use self::container::{Checksum, Container, Kind};
 pub use self::container::{PACK_VERSION, PackError};
 use self::decoder_layout::Layout;
 pub use self::encoder::EncoderModel;
-pub use self::precision::Precision;
+pub use self::precision::{KvPrecision, Precision, WeightPrecision};
 use self::sections::Sections;
 use crate::families::{Design, ModelConfig};
 
@@ -27,13 +29,14 @@ const IN_MEMORY: &str = "the pack in memory";
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Header<C> {
     pub config: C,
-    pub precision: Precision,
+    pub precision: WeightPrecision,
 }
 
 pub struct Model {
     header: Header<ModelConfig>,
     pub(crate) container: Container,
     pub(crate) layout: Layout,
+    pub(crate) kv_layers: Vec<KvLayer>,
 }
 
 impl Model {
@@ -53,15 +56,53 @@ impl Model {
         let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
         let layout = Layout::of_version(&config, precision, container.version);
         container.prepare_for(layout.sections.bytes, pack)?;
-        Ok(Self { header: Header { config, precision }, container, layout })
+        let mut model =
+            Self { header: Header { config, precision }, container, layout, kv_layers: Vec::new() };
+        model.kv_layers = model.config().kv_layers(model.key_frames());
+        Ok(model)
     }
 
     pub fn config(&self) -> &ModelConfig {
         &self.header.config
     }
 
-    pub fn precision(&self) -> Precision {
+    pub fn weight_precision(&self) -> WeightPrecision {
         self.header.precision
+    }
+
+    /// The coarsest that is at least as fine as [`Self::weight_precision`].
+    pub fn precision(&self) -> Precision {
+        match self.header.precision {
+            WeightPrecision::Q4 => Precision::Q4,
+            WeightPrecision::Q6 | WeightPrecision::Q8 => Precision::Q8,
+            WeightPrecision::F32 => Precision::F32,
+        }
+    }
+
+    /// Q8 if any layer has it.
+    pub fn kv_precision(&self) -> KvPrecision {
+        if self.kv_layers.iter().any(KvLayer::is_in_8_bits) { KvPrecision::Q8 } else { KvPrecision::F16 }
+    }
+
+    pub fn kv_bytes_per_token(&self) -> usize {
+        self.kv_page_bytes() / PAGE_TOKENS
+    }
+
+    pub(crate) fn kv_page_bytes(&self) -> usize {
+        self.kv_layers.iter().map(KvLayer::page_bytes).sum()
+    }
+
+    pub(crate) fn kv_cache(&self, pages: usize) -> std::io::Result<KvCache> {
+        KvCache::of_layers(self.kv_layers.clone(), pages)
+    }
+
+    pub(crate) fn key_frames(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.container.data()[self.layout.key_frames.clone()])
+    }
+
+    /// Starts to read the weights in the background, so that the first request waits less for slow storage.
+    pub fn read_ahead(&self) {
+        self.container.read_ahead(self.layout.working_set());
     }
 
     /// Reads all the weights now, so that no request waits for the disk.
@@ -79,7 +120,7 @@ impl Model {
 
 impl Design {
     /// What a pack of any kind holds. It checks what opening the pack checks.
-    pub fn of_pack(pack: &Path) -> Result<(Self, Precision), PackError> {
+    pub fn of_pack(pack: &Path) -> Result<(Self, WeightPrecision), PackError> {
         let file = MappedFile::open(pack).map_err(|error| PackError::unusable(pack, error))?;
         if file.starts_with(&encoder::KIND) {
             let model = EncoderModel::new(Container::read(encoder::KIND, file, pack)?, pack)?;
@@ -90,18 +131,20 @@ impl Design {
     }
 
     /// Those that it can be packed at.
-    pub fn precisions(&self) -> &'static [Precision] {
+    pub fn precisions(&self) -> &'static [WeightPrecision] {
         match self {
-            Self::Language(_) => &[Precision::Q8, Precision::Q4, Precision::F32],
-            Self::Encoder(_) => &[Precision::Q8, Precision::F32],
+            Self::Language(_) => {
+                &[WeightPrecision::Q8, WeightPrecision::Q6, WeightPrecision::Q4, WeightPrecision::F32]
+            }
+            Self::Encoder(_) => &[WeightPrecision::Q8, WeightPrecision::F32],
         }
     }
 
     pub fn parameters(&self) -> usize {
-        self.sections(Precision::F32).parameters()
+        self.sections(WeightPrecision::F32).parameters()
     }
 
-    pub(crate) fn sections(&self, precision: Precision) -> Sections {
+    pub(crate) fn sections(&self, precision: WeightPrecision) -> Sections {
         match self {
             Self::Language(config) => Layout::new(config, precision).sections,
             Self::Encoder(config) => encoder_layout::Layout::new(config, precision).sections,
@@ -109,7 +152,7 @@ impl Design {
     }
 
     /// All of a pack that comes before its data.
-    pub(crate) fn pack_head(&self, precision: Precision, data_len: usize) -> Vec<u8> {
+    pub(crate) fn pack_head(&self, precision: WeightPrecision, data_len: usize) -> Vec<u8> {
         let mut head = Vec::new();
         match self {
             Self::Language(config) => {

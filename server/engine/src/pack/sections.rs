@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tealight_kernels::{Format, Matrix, MatrixShape};
+use tealight_kernels::{Encoding, Matrix, MatrixShape};
 
 use super::container::{ALIGNMENT, Container};
 use crate::families::ModelConfig;
@@ -25,7 +25,7 @@ pub(crate) struct Projection {
     pub parts: Vec<(String, usize)>,
     /// The two parts are a gate and an up projection, interleaved. Otherwise parts are stacked.
     pub gated: bool,
-    pub shape: MatrixShape,
+    pub shape: MatrixShape<Encoding>,
     pub bytes: Range<usize>,
     /// Its place among the sections.
     pub index: usize,
@@ -43,17 +43,19 @@ pub(crate) struct Norm {
 pub(crate) enum Section {
     Floats(Floats),
     Projection(Projection),
+    /// This many [floats](super::key_frames) that calibration gives.
+    KeyFrames(usize),
 }
 
 pub(crate) struct Sections {
     pub all: Vec<Section>,
     pub bytes: usize,
     /// Of the projections that are added next.
-    pub format: Format,
+    pub format: Encoding,
 }
 
 impl Sections {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Encoding) -> Self {
         Self { all: Vec::new(), bytes: 0, format }
     }
 
@@ -62,6 +64,12 @@ impl Sections {
         let floats = Floats { tensor, shape: shape.into(), offset, bytes };
         self.all.push(Section::Floats(floats.clone()));
         floats
+    }
+
+    pub fn key_frames(&mut self, config: &ModelConfig) -> Range<usize> {
+        let len = config.layers.len() * config.key_frame_len();
+        self.all.push(Section::KeyFrames(len));
+        self.reserve(len * size_of::<f32>())
     }
 
     pub fn rms_norm(&mut self, config: &ModelConfig, name: &str, len: usize) -> Norm {
@@ -103,12 +111,13 @@ impl Sections {
     pub fn after(&self, projection: &Projection) -> Option<&Projection> {
         self.all[projection.index + 1..].iter().find_map(|section| match section {
             Section::Projection(next) => Some(next),
-            Section::Floats(_) => None,
+            Section::Floats(_) | Section::KeyFrames(_) => None,
         })
     }
 
     pub fn parameters(&self) -> usize {
         let count = |section: &Section| match section {
+            Section::KeyFrames(_) => 0,
             Section::Floats(floats) => floats.shape.iter().product::<usize>(),
             Section::Projection(Projection { parts, shape, .. }) => {
                 parts.iter().map(|(_, outputs)| outputs * (shape.inputs + usize::from(shape.bias))).sum()
@@ -120,6 +129,7 @@ impl Sections {
     /// The checkpoint's tensors that they are made from.
     pub fn tensors(&self) -> impl Iterator<Item = String> {
         self.all.iter().flat_map(|section| match section {
+            Section::KeyFrames(_) => Vec::new(),
             Section::Floats(floats) => vec![floats.tensor.clone()],
             Section::Projection(projection) => {
                 let kinds: &[&str] = if projection.shape.bias { &["weight", "bias"] } else { &["weight"] };

@@ -1,4 +1,5 @@
-//! Measures how large each matrix's inputs are, so that packing can round where it matters least.
+//! Measures how large each matrix's inputs are, and where each layer's keys lie, so that rounding can fall where it
+//! matters least.
 //!
 //! A model's outsized channels are much the same for any text. So the probe is a fixed run of
 //! random tokens, which needs no data set or tokenizer and favours no language.
@@ -7,36 +8,57 @@ use std::collections::HashMap;
 
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-use tealight_kernels::{Cpu, KvCache, MappedFile, PAGE_TOKENS, Span};
+use tealight_kernels::{Attention, Cpu, KeyFrame, KvCache, KvLayer, PAGE_TOKENS, Span};
 
-use crate::families::Design;
+use super::fastest_cpu;
+use crate::families::ModelConfig;
 use crate::forward::{Batch, Decoder, EncoderInput, Probe, Scratch, encoder};
 use crate::pack::sections::Projection;
-use crate::pack::{EncoderModel, Model, PackError};
+use crate::pack::{EncoderModel, KvPrecision, Model, PackError};
 
 /// Balancing by this many lowers SmolLM2-135M's error by a quarter at q8, and by two fifths at q4.
-const PROBE_TOKENS: usize = 128;
+const PROBE_TOKENS: usize = KeyFrame::POSITIONS;
+const PROBE_PAGES: usize = PROBE_TOKENS / PAGE_TOKENS;
+/// How far 8 bits may move a layer's attention on the probe, as a share of its size.
+const WORST_KV_ERROR: f32 = 0.03;
 
-/// The mean magnitude of each input, for each projection.
 #[derive(Default)]
-pub(crate) struct InputSizes(HashMap<usize, Vec<f32>>);
+pub(super) struct Calibration {
+    /// The mean magnitude of each input, for each projection.
+    input_sizes: HashMap<usize, Vec<f32>>,
+    pub key_frames: Vec<f32>,
+}
 
-impl InputSizes {
-    /// `rough` is a pack of `design`.
-    pub fn measure(design: &Design, rough: MappedFile, mut cpu: Cpu) -> Result<Self, PackError> {
-        let (mut sizes, mut random) = (Self::default(), ChaCha8Rng::seed_from_u64(0));
-        // Vocabularies begin with their commonest tokens, which the cube favours.
-        let token = |_| {
-            let fraction: f64 = random.random();
-            (fraction * fraction * fraction * design.vocab_size() as f64) as u32
-        };
-        let tokens = (0..PROBE_TOKENS).map(token).collect();
-        let probe: Probe = &mut |projection, rows| sizes.record(projection, rows);
-        match design {
-            Design::Language(_) => probe_decoder(&Model::in_memory(rough)?, tokens, &mut cpu, probe)?,
-            Design::Encoder(_) => probe_encoder(&EncoderModel::in_memory(rough)?, tokens, &mut cpu, probe)?,
+impl Calibration {
+    pub fn of_decoder(model: &Model, cpu: &mut Cpu) -> Result<Self, PackError> {
+        let (config, mut calibration) = (model.config(), Self::default());
+        let pages = Vec::from_iter(0..PROBE_PAGES as u32);
+        let (span, mut batch) = (Span { positions: 0..PROBE_TOKENS, pages: &pages }, Batch::default());
+        batch.push(span.clone(), common_tokens(config.vocab_size).take(PROBE_TOKENS), 0);
+        let (mut cache, mut scratch) =
+            (KvCache::of_layers(config.kv_layers(&[]), PROBE_PAGES)?, Scratch::default());
+        let hidden = Decoder::new(model, cpu, &mut cache, &mut scratch).embed(&batch)?;
+        for index in 0..config.layers.len() {
+            let probe: Probe = &mut |projection, rows| calibration.record(projection, rows);
+            Decoder::new(model, cpu, &mut cache, &mut scratch)
+                .probed_by(probe)
+                .layer(index, &span, &hidden)?;
+            let qkv = &scratch.qkv()[..PROBE_TOKENS * config.qkv_width()];
+            calibration.key_frames.extend(key_frame(config, index, &span, qkv, cpu)?);
         }
-        Ok(sizes)
+        Decoder::new(model, cpu, &mut cache, &mut scratch).finish(&hidden)?;
+        calibration.record(&model.layout.head, scratch.outputs());
+        Ok(calibration)
+    }
+
+    pub fn of_encoder(model: &EncoderModel, cpu: &mut Cpu) -> Result<Self, PackError> {
+        let (config, mut calibration) = (model.config(), Self::default());
+        let tokens = Vec::from_iter(common_tokens(config.body.vocab_size).take(PROBE_TOKENS));
+        let inputs =
+            Vec::from_iter(tokens.chunks(config.max_tokens).map(|tokens| EncoderInput::new(tokens.into())));
+        let probe: Probe = &mut |projection, rows| calibration.record(projection, rows);
+        encoder::Pass::new(model, cpu, &mut encoder::Scratch::default(), Some(probe)).run(&inputs)?;
+        Ok(calibration)
     }
 
     fn record(&mut self, projection: &Projection, rows: &[f32]) {
@@ -45,36 +67,63 @@ impl InputSizes {
         for row in rows.chunks(sizes.len()).skip(1) {
             sizes.iter_mut().zip(row).for_each(|(size, value)| *size += value.abs() / PROBE_TOKENS as f32);
         }
-        self.0.insert(projection.index, sizes);
+        self.input_sizes.insert(projection.index, sizes);
     }
 
     /// `None` for an embedding that is only looked up, or if the probe overflowed.
-    pub fn of(&self, projection: &Projection) -> Option<&[f32]> {
-        let sizes = self.0.get(&projection.index)?;
+    pub fn input_sizes(&self, projection: &Projection) -> Option<&[f32]> {
+        let sizes = self.input_sizes.get(&projection.index)?;
         sizes.iter().all(|size| size.is_finite()).then_some(sizes)
     }
 }
 
-fn probe_decoder(model: &Model, tokens: Vec<u32>, cpu: &mut Cpu, probe: Probe) -> Result<(), PackError> {
-    let pages: Vec<u32> = (0..(PROBE_TOKENS / PAGE_TOKENS) as u32).collect();
-    let mut batch = Batch::default();
-    batch.push(Span { positions: 0..PROBE_TOKENS, pages: &pages }, tokens, 0);
-    let (mut cache, mut scratch) =
-        (KvCache::new(model.config().kv_shape(), pages.len())?, Scratch::default());
-    Decoder::new(model, cpu, &mut cache, &mut scratch).probed_by(probe).forward(&batch)?;
-    probe(&model.layout.head, scratch.outputs());
-    Ok(())
+impl Model {
+    /// A pack in f32, or of a format version before 3, does not know its keys. For 8 bits they are measured now,
+    /// which takes as long as a prompt of 128 tokens.
+    pub fn with_kv_precision(mut self, precision: KvPrecision) -> Result<Self, PackError> {
+        if precision != self.kv_precision() {
+            let frames = match (precision, self.key_frames()) {
+                (KvPrecision::F16, _) => Vec::new(),
+                (KvPrecision::Q8, []) => Calibration::of_decoder(&self, &mut fastest_cpu()?)?.key_frames,
+                (KvPrecision::Q8, stored) => stored.into(),
+            };
+            self.kv_layers = self.config().kv_layers(&frames);
+        }
+        Ok(self)
+    }
 }
 
-fn probe_encoder(
-    model: &EncoderModel,
-    tokens: Vec<u32>,
+/// The same endless run of tokens each time.
+pub(super) fn common_tokens(vocab_size: usize) -> impl Iterator<Item = u32> {
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    // Vocabularies begin with their commonest tokens, which the cube favours.
+    std::iter::repeat_with(move || {
+        let fraction: f64 = random.random();
+        (fraction * fraction * fraction * vocab_size as f64) as u32
+    })
+}
+
+/// A layer's frame, or zeros if it is to stay in f16. Large biases on both queries and keys, as in Qwen2.5, can give
+/// scores so large that a hundredth of them changes which token wins.
+fn key_frame(
+    config: &ModelConfig,
+    index: usize,
+    span: &Span,
+    qkv: &[f32],
     cpu: &mut Cpu,
-    probe: Probe,
-) -> Result<(), PackError> {
-    let inputs = Vec::from_iter(
-        tokens.chunks(model.config().max_tokens).map(|tokens| EncoderInput::new(tokens.into())),
-    );
-    encoder::Pass::new(model, cpu, &mut encoder::Scratch::default(), Some(probe)).run(&inputs)?;
-    Ok(())
+) -> Result<Vec<f32>, PackError> {
+    let frame = KeyFrame::measure(config.query_heads, config.kv_heads, config.head_dim, qkv).concat();
+    let mut attend = |layer: KvLayer| {
+        let (mut cache, spans) = (KvCache::of_layers(vec![layer], PROBE_PAGES)?, std::slice::from_ref(span));
+        let mut heads = vec![0.0; PROBE_TOKENS * config.query_width()];
+        cpu.store_kv(&mut cache, 0, spans, qkv, config.qkv_width());
+        cpu.attend(Attention { layer: 0, ..config.attention(index) }, &cache, spans, qkv, &mut heads);
+        Ok::<_, PackError>(heads)
+    };
+    let (exact, rounded) =
+        (attend(config.kv_layer(index, None))?, attend(config.kv_layer(index, Some(&frame)))?);
+    let error: f32 = exact.iter().zip(rounded).map(|(exact, rounded)| (exact - rounded).abs()).sum();
+    let size: f32 = exact.iter().map(|exact| exact.abs()).sum();
+    let holds = config.has_smaller_kv_in_8_bits() && error <= WORST_KV_ERROR * size;
+    Ok(if holds { frame } else { vec![0.0; frame.len()] })
 }

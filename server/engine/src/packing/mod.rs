@@ -1,34 +1,60 @@
-//! Writes a checkpoint as a pack, one tensor at a time.
+//! Turns a checkpoint into a pack.
 
 mod calibration;
 mod inventory;
+mod rehearsal;
+mod tensors;
 mod warm;
+mod writer;
 
-use std::{
-    io::{self, Write},
-    ops::Range,
-};
+use std::io::{self, Write};
 
-use tealight_kernels::{
-    ColumnEnergy, Cpu, Format, InstructionSet, MappedFile, MatrixPacker, PANEL_OUTPUTS, interleave_gated,
-};
+use tealight_kernels::{Cpu, InstructionSet, MappedFile};
 
-use self::calibration::InputSizes;
+use self::calibration::Calibration;
+use self::rehearsal::Rehearsal;
+use self::tensors::Checkpoint;
 pub use self::warm::bake_prefixes;
+use self::writer::Writer;
 use crate::checkpoint::{Unfused, Weights};
 use crate::families::{ConfigError, Design, ModelConfig};
-use crate::pack::container::ALIGNMENT;
-use crate::pack::sections::{Floats, Projection, Section, Sections};
-use crate::pack::{PackError, Precision};
+use crate::pack::{EncoderModel, Model, PackError, Precision, WeightPrecision};
 
-/// A lone tensor is read this many rows at a time, since an embedding can be most of a model.
-const SLICE_ROWS: usize = 64 * PANEL_OUTPUTS;
-/// The rough pack's share of the time. With this, SmolLM3-3B's 4.5 minutes were foretold within a minute throughout.
-const ROUGH_SHARE: f64 = 0.35;
+/// The shares of the time by which the rough pack is made, and its texts are written. With the first pair,
+/// SmolLM3-3B's 4.5 minutes were foretold within a minute throughout.
+const PLAIN_PHASES: [f64; 2] = [0.35, 0.35];
+const REHEARSED_PHASES: [f64; 2] = [0.02, 0.4];
+
+/// How weights are rounded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rounding {
+    pub precision: WeightPrecision,
+    /// Whether to use error feedback, which takes minutes. By default it is used below 8 bits, and only there.
+    pub feedback: bool,
+    /// The tokens that the model's conversations begin with. Most texts for error feedback begin so.
+    pub opening: Vec<u32>,
+}
+
+impl Rounding {
+    pub fn new(precision: impl Into<WeightPrecision>) -> Self {
+        let precision = precision.into();
+        Self { precision, feedback: precision.is_below_8_bits(), opening: Vec::new() }
+    }
+
+    pub fn has_feedback(&self) -> bool {
+        self.feedback && self.precision.is_below_8_bits()
+    }
+
+    /// Of the pack in memory that calibration runs.
+    fn rough(&self) -> WeightPrecision {
+        if self.has_feedback() { WeightPrecision::Q8 } else { self.precision }
+    }
+}
 
 /// The size in bytes of the file that [`pack`] writes.
 pub fn packed_size(config: &ModelConfig, precision: Precision) -> u64 {
-    Design::Language(config.clone()).packed_size(precision)
+    Design::Language(config.clone()).packed_size(precision.into())
 }
 
 /// The bytes are the same on every machine.
@@ -51,21 +77,31 @@ pub fn pack_with_progress(
     out: &mut dyn Write,
     progress: &dyn Fn(f64),
 ) -> Result<(), PackError> {
-    Design::Language(config.clone()).pack(weights, precision, out, progress)
+    Design::Language(config.clone()).pack(weights, &Rounding::new(precision), out, progress)
 }
 
 impl Design {
     /// The size in bytes of the file that [`Self::pack`] writes.
-    pub fn packed_size(&self, precision: Precision) -> u64 {
+    pub fn packed_size(&self, precision: WeightPrecision) -> u64 {
         let data_len = self.sections(precision).bytes;
         (self.pack_head(precision, data_len).len() + data_len) as u64
     }
 
-    pub fn check_precision(&self, precision: Precision) -> Result<(), ConfigError> {
+    /// The memory that [`Self::pack`] holds for calibration, beside the tensor that it is packing.
+    pub fn calibration_bytes(&self, rounding: &Rounding) -> u64 {
+        let rehearsal = self.language().filter(|_| rounding.has_feedback()).map_or(0, Rehearsal::bytes);
+        if rounding.precision == WeightPrecision::F32 {
+            0
+        } else {
+            self.packed_size(rounding.rough()) + rehearsal as u64
+        }
+    }
+
+    pub fn check_precision(&self, precision: WeightPrecision) -> Result<(), ConfigError> {
         if self.precisions().contains(&precision) {
             return Ok(());
         }
-        let supported = Vec::from_iter(self.precisions().iter().map(Precision::to_string));
+        let supported = Vec::from_iter(self.precisions().iter().map(WeightPrecision::to_string));
         Err(ConfigError::unsupported(
             "encoder precision",
             precision.to_string(),
@@ -77,139 +113,44 @@ impl Design {
     pub fn pack(
         &self,
         weights: &dyn Weights,
-        precision: Precision,
+        rounding: &Rounding,
         out: &mut dyn Write,
         progress: &dyn Fn(f64),
     ) -> Result<(), PackError> {
+        let precision = rounding.precision;
         self.check_precision(precision)?;
         let prefix = self.encoder().map_or("", |config| config.family().prefix);
         let checkpoint = Checkpoint { weights: &Unfused::new(weights, prefix), config: self.body() };
-        let sections = self.sections(precision);
-        inventory::check(self, &sections, checkpoint.weights)?;
-        let head = self.pack_head(precision, sections.bytes);
-        let write = |input_sizes: Option<&InputSizes>, out: &mut dyn Write, progress: &dyn Fn(f64)| {
-            out.write_all(&head)?;
-            write_sections(&sections, &checkpoint, input_sizes, out, progress)
-        };
-        if precision == Precision::F32 {
-            return write(None, out, progress);
+        inventory::check(self, &self.sections(precision), checkpoint.weights)?;
+        let mut writer =
+            Writer { design: self, checkpoint, cpu: fastest_cpu()?, calibration: None, rehearsal: None };
+        if precision == WeightPrecision::F32 {
+            return writer.write(precision, out, progress);
         }
-        let rough = MappedFile::in_memory(head.len() + sections.bytes, |mut memory| {
-            write(None, &mut memory, &|done| progress(done * ROUGH_SHARE))
+
+        let [rough_end, texts_end] = if rounding.has_feedback() { REHEARSED_PHASES } else { PLAIN_PHASES };
+        let phase = |start: f64, end: f64| move |done: f64| progress(end - (1.0 - done) * (end - start));
+        let rough = MappedFile::in_memory(self.packed_size(rounding.rough()) as usize, |mut memory| {
+            writer.write(rounding.rough(), &mut memory, &phase(0.0, rough_end))
         })?;
-        let input_sizes = InputSizes::measure(self, rough, fastest_cpu()?)?;
-        write(Some(&input_sizes), out, &|done| progress(1.0 - (1.0 - done) * (1.0 - ROUGH_SHARE)))
+        writer.calibration = Some(match self {
+            Self::Encoder(_) => Calibration::of_encoder(&EncoderModel::in_memory(rough)?, &mut writer.cpu)?,
+            Self::Language(config) => {
+                let mut model = Model::in_memory(rough)?;
+                let calibration = Calibration::of_decoder(&model, &mut writer.cpu)?;
+                if rounding.has_feedback() {
+                    model.kv_layers = config.kv_layers(&calibration.key_frames);
+                    let progress = phase(rough_end, texts_end);
+                    writer.rehearsal =
+                        Some(Rehearsal::new(model, &rounding.opening, &mut writer.cpu, &progress)?);
+                }
+                calibration
+            }
+        });
+        writer.write(precision, out, &phase(texts_end, 1.0))
     }
 }
 
 fn fastest_cpu() -> io::Result<Cpu> {
     Cpu::new(InstructionSet::fastest(), num_cpus::get())
-}
-
-fn write_sections(
-    sections: &Sections,
-    checkpoint: &Checkpoint,
-    input_sizes: Option<&InputSizes>,
-    out: &mut dyn Write,
-    progress: &dyn Fn(f64),
-) -> Result<(), PackError> {
-    let mut cpu = fastest_cpu()?;
-    for section in &sections.all {
-        match section {
-            Section::Floats(floats) => {
-                let mut values = checkpoint.floats(floats)?;
-                values.resize(values.len().next_multiple_of(ALIGNMENT / size_of::<f32>()), 0.0);
-                out.write_all(bytemuck::cast_slice(&values))?;
-            }
-            Section::Projection(projection) => {
-                write_projection(checkpoint, projection, input_sizes, &mut cpu, out)?;
-                progress(projection.bytes.end as f64 / sections.bytes as f64);
-            }
-        }
-    }
-    Ok(out.flush()?)
-}
-
-fn write_projection(
-    checkpoint: &Checkpoint,
-    projection: &Projection,
-    input_sizes: Option<&InputSizes>,
-    cpu: &mut Cpu,
-    out: &mut dyn Write,
-) -> Result<(), PackError> {
-    let Projection { parts, shape, .. } = projection;
-    let slice = |row| Some(row..shape.outputs.min(row + SLICE_ROWS));
-    let slices = if parts.len() == 1 {
-        (0..shape.outputs).step_by(SLICE_ROWS).map(slice).collect()
-    } else {
-        vec![None]
-    };
-    let read = |slice: &Option<Range<usize>>| checkpoint.joined(projection, "weight", &[shape.inputs], slice);
-
-    let first = read(&slices[0])?;
-    let mut packer = match input_sizes.filter(|_| shape.format != Format::F32) {
-        None => MatrixPacker::plain(*shape),
-        Some(input_sizes) => {
-            let mut energy = ColumnEnergy::new(shape.inputs);
-            energy.add(&first);
-            slices[1..].iter().try_for_each(|slice| read(slice).map(|rows| energy.add(&rows)))?;
-            MatrixPacker::balanced(*shape, &energy, input_sizes.of(projection))
-        }
-    };
-    out.write_all(&packer.head())?;
-    out.write_all(&packer.panels(cpu, &first))?;
-    for slice in &slices[1..] {
-        out.write_all(&packer.panels(cpu, &read(slice)?))?;
-    }
-    let bias = if shape.bias { checkpoint.joined(projection, "bias", &[], &None)? } else { Vec::new() };
-    Ok(packer.write_tail(&bias, out)?)
-}
-
-/// Reads tensors, and checks them against the configuration.
-struct Checkpoint<'a> {
-    weights: &'a dyn Weights,
-    config: &'a ModelConfig,
-}
-
-impl Checkpoint<'_> {
-    fn read(&self, name: &str, shape: &[usize], rows: Range<usize>) -> Result<Vec<f32>, PackError> {
-        let found = self.weights.shape(name).ok_or_else(|| PackError::tensor(name, "is missing"))?;
-        if found != shape {
-            let problem = format!("has shape {found:?}, where the configuration implies {shape:?}");
-            return Err(PackError::tensor(name, problem));
-        }
-        let (mut values, factor) = (self.weights.rows(name, rows)?, self.config.folded.factor(name));
-        if factor != 1.0 {
-            values.iter_mut().for_each(|value| *value *= factor);
-        }
-        if !InstructionSet::fastest().sum(&values).is_finite() {
-            return Err(PackError::tensor(name, "holds values that are not finite"));
-        }
-        Ok(values)
-    }
-
-    fn floats(&self, floats: &Floats) -> Result<Vec<f32>, PackError> {
-        let stored = self.read(&floats.tensor, &floats.shape, 0..floats.shape[0])?;
-        Ok(stored.iter().map(|value| value + floats.offset).collect())
-    }
-
-    /// The `weight` or `bias` of a projection's parts, in packed order: all rows, or a slice.
-    fn joined(
-        &self,
-        projection: &Projection,
-        tensor: &str,
-        row_shape: &[usize],
-        slice: &Option<Range<usize>>,
-    ) -> Result<Vec<f32>, PackError> {
-        let parts = projection.parts.iter().map(|&(ref name, outputs)| {
-            let shape = [&[outputs], row_shape].concat();
-            self.read(&format!("{name}.{tensor}"), &shape, slice.clone().unwrap_or(0..outputs))
-        });
-        let mut parts = parts.collect::<Result<Vec<_>, _>>()?;
-        Ok(match projection.gated {
-            true => interleave_gated(&parts[0], &parts[1], row_shape.iter().product()),
-            false if parts.len() == 1 => parts.swap_remove(0),
-            false => parts.concat(),
-        })
-    }
 }

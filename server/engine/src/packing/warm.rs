@@ -2,12 +2,11 @@
 
 use std::io::Write;
 
-use tealight_kernels::{Cpu, InstructionSet, KvCache, PAGE_TOKENS, Span};
+use tealight_kernels::{Cpu, InstructionSet, PAGE_TOKENS};
 
 use crate::cache::warm;
-use crate::forward::{Batch, Decoder, Scratch};
+use crate::forward::{Decoder, Scratch};
 use crate::pack::{Model, PackError};
-use crate::schedule::PREFILL_ROWS;
 
 /// Writes the file for [`crate::EngineOptions::warm_prefixes`]. Each prefix is kept up to its last
 /// full page of 16 tokens.
@@ -34,17 +33,9 @@ pub fn bake_prefixes(
 
     let pages: Vec<u32> = (0..=(longest / PAGE_TOKENS) as u32).collect();
     let mut cpu = Cpu::new(InstructionSet::fastest(), threads)?;
-    let (mut cache, mut scratch) = (KvCache::new(config.kv_shape(), pages.len())?, Scratch::default());
+    let (mut cache, mut scratch) = (model.kv_cache(pages.len())?, Scratch::default());
     for tokens in &prefixes {
-        for (start, chunk) in (0..).step_by(PREFILL_ROWS).zip(tokens.chunks(PREFILL_ROWS)) {
-            let mut batch = Batch::default();
-            batch.push(
-                Span { positions: start..start + chunk.len(), pages: &pages },
-                chunk.iter().copied(),
-                usize::MAX,
-            );
-            Decoder::new(&model, &mut cpu, &mut cache, &mut scratch).forward(&batch)?;
-        }
+        Decoder::new(&model, &mut cpu, &mut cache, &mut scratch).prefill(tokens, 0, &pages)?;
         pages[..tokens.len() / PAGE_TOKENS].iter().try_for_each(|&page| out.write_all(cache.page(page)))?;
     }
     Ok(out.flush()?)

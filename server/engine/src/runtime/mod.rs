@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use tealight_kernels::{InstructionSet, KvCache, PAGE_TOKENS};
+use tealight_kernels::{InstructionSet, PAGE_TOKENS};
 use tokio::sync::oneshot;
 
 pub use self::compute::{Compute, Turn};
@@ -84,6 +84,7 @@ pub struct Engine {
     thread: JoinHandle<()>,
     shared: Arc<Shared>,
     config: ModelConfig,
+    kv_page_bytes: usize,
     max_model_len: usize,
     max_queue: usize,
 }
@@ -97,19 +98,19 @@ impl Engine {
 
     /// Starts on threads that other models may share, in place of those that `options` describes.
     pub fn start_on(compute: Compute, model: Model, options: EngineOptions) -> Result<Self, StartError> {
-        let config = model.config().clone();
-        let pages = (options.kv_budget_bytes / config.kv_shape().page_bytes()).min(u32::MAX as usize);
-        let max_model_len = context_limit(&config, &options, pages * PAGE_TOKENS)?;
-        let (mut cache, mut pool) = (KvCache::new(config.kv_shape(), pages)?, PagePool::new(pages));
+        let (config, kv_page_bytes) = (model.config().clone(), model.kv_page_bytes());
+        let pages = (options.kv_budget_bytes / kv_page_bytes).min(u32::MAX as usize);
+        let max_model_len = context_limit(&model, &options, pages * PAGE_TOKENS)?;
+        let (mut cache, mut pool) = (model.kv_cache(pages)?, PagePool::new(pages));
         if let Some(path) = &options.warm_prefixes {
-            warm::restore(path, &model, &mut cache, &mut pool)?;
+            warm::restore(path, &model, &mut cache, &mut pool, || compute.turn().cpu)?;
         }
 
         let worker = Worker::new(model, cache, pool, options.speculate);
         let (shared, (inbox, arrivals)) = (Arc::clone(&worker.shared), mpsc::channel());
         let thread =
             thread::Builder::new().name("engine".into()).spawn(move || worker.run(&arrivals, &compute))?;
-        Ok(Self { inbox, thread, shared, config, max_model_len, max_queue: options.max_queue })
+        Ok(Self { inbox, thread, shared, config, kv_page_bytes, max_model_len, max_queue: options.max_queue })
     }
 
     /// A panic in a step fails only that step's requests. Any other stops the engine, and closes the events of
@@ -123,7 +124,7 @@ impl Engine {
     ///
     /// The limit is set by the call. The future ends when the memory is free.
     pub fn limit_kv(&self, bytes: usize) -> impl Future<Output = ()> + use<> {
-        let (pages, (sender, freed)) = (bytes / self.config.kv_shape().page_bytes(), oneshot::channel());
+        let (pages, (sender, freed)) = (bytes / self.kv_page_bytes, oneshot::channel());
         self.shared.page_limit.store(pages, SeqCst);
         if pages < self.shared.touched_pages.load(SeqCst) {
             self.inbox.send(Message::Shrink(sender)).ok();
@@ -138,6 +139,10 @@ impl Engine {
 
     pub fn config(&self) -> &ModelConfig {
         &self.config
+    }
+
+    pub fn kv_bytes_per_token(&self) -> usize {
+        self.kv_page_bytes / PAGE_TOKENS
     }
 
     pub fn stats(&self) -> Stats {
@@ -194,18 +199,14 @@ impl Engine {
     }
 }
 
-fn context_limit(
-    config: &ModelConfig,
-    options: &EngineOptions,
-    budget_tokens: usize,
-) -> Result<usize, StartError> {
-    let limit = config.context_length;
+fn context_limit(model: &Model, options: &EngineOptions, budget_tokens: usize) -> Result<usize, StartError> {
+    let limit = model.config().context_length;
     let tokens = options.max_model_len.unwrap_or(limit.min(budget_tokens.max(PAGE_TOKENS)));
     if tokens > limit {
         return Err(StartError::ContextTooLong { asked: tokens, limit });
     }
     if tokens.max(1) > budget_tokens {
-        let needed_bytes = tokens.next_multiple_of(PAGE_TOKENS) * config.kv_bytes_per_token();
+        let needed_bytes = tokens.next_multiple_of(PAGE_TOKENS) * model.kv_bytes_per_token();
         return Err(StartError::BudgetTooSmall {
             tokens,
             needed_bytes,

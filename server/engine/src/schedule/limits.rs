@@ -5,9 +5,8 @@
 use std::time::Duration;
 
 use crate::families::ModelConfig;
+use crate::forward::PREFILL_ROWS;
 
-/// Prefill is a fifth faster than with 24 rows, and as fast as with 96 or 384.
-pub(crate) const PREFILL_ROWS: usize = 192;
 /// Decoding is a tenth faster than with 16 sequences, and no faster with 128.
 const RUNNING: usize = 64;
 /// A float multiply-add in attention, in integer ones of a matmul. Prompts of 384 and 3,072 tokens give about

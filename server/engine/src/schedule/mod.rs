@@ -8,7 +8,7 @@ use std::collections::{HashMap, VecDeque};
 
 use tealight_kernels::PAGE_TOKENS;
 
-pub(crate) use self::limits::{Limits, PREFILL_ROWS};
+pub(crate) use self::limits::Limits;
 pub(crate) use self::sequence::{Group, Sequence};
 use crate::cache::PagePool;
 

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use tealight_engine::WeightPrecision::F32;
 use tealight_engine::*;
 
 use crate::families::{checkpoint, config_of, error, fixture, tolerance};
@@ -19,14 +20,14 @@ fn merged_error(name: &str, changes: Value) -> Result<f32, String> {
         (config_of(base, json!({})).unwrap(), checkpoint(base), checkpoint(&case));
     let merged = Merged::new(&config, &weights, &adapter, &options).map_err(|error| error.to_string())?;
     assert_eq!(&Merged::forecast(&config, &adapter), merged.config());
-    Ok(error(&case, merged.config(), &merged, Precision::F32))
+    Ok(error(&case, merged.config(), &merged, F32))
 }
 
 #[test]
 fn every_adapter_matches_peft() {
     for name in ["plain", "patterns", "dora", "biases", "tied-tables", "new-tokens"] {
         let error = merged_error(name, json!({})).unwrap();
-        assert!(error < tolerance(Precision::F32), "{name} is off by {error}");
+        assert!(error < tolerance(F32), "{name} is off by {error}");
     }
 }
 
@@ -40,7 +41,7 @@ fn the_references_notice_another_scale() {
         ("tied-tables", json!({"lora_alpha": 3})),
     ] {
         let error = merged_error(name, change.clone()).unwrap();
-        assert!(error > 3.0 * tolerance(Precision::F32), "{name} with {change} is off by only {error}");
+        assert!(error > 3.0 * tolerance(F32), "{name} with {change} is off by only {error}");
     }
 }
 

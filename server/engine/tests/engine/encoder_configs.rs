@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tealight_engine::{Design, EncoderConfig, Precision, Role};
+use tealight_engine::{Design, EncoderConfig, Role, WeightPrecision::Q4};
 
 const POOLING: &str = "1_Pooling/config.json";
 const DENSE: &str = "2_Dense/config.json";
@@ -68,7 +68,7 @@ fn the_files_decide_the_length_and_the_normalising() {
         (SENTENCE, json!({"max_seq_length": 128})),
     ]);
     assert_eq!((sentence.max_tokens, sentence.normalises, sentence.outputs()), (128, false, 99));
-    assert!(design(&[]).unwrap().check_precision(Precision::Q4).unwrap_err().to_string().contains("q8, f32"));
+    assert!(design(&[]).unwrap().check_precision(Q4).unwrap_err().to_string().contains("q8, f32"));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use tealight_engine::WeightPrecision::{F32, Q8};
 use tealight_engine::*;
 
 const CASES: [&str; 9] = [
@@ -41,14 +42,14 @@ impl Case {
         Self { folder, design, reference }
     }
 
-    fn packed(&self, precision: Precision) -> tempfile::NamedTempFile {
+    fn packed(&self, precision: WeightPrecision) -> tempfile::NamedTempFile {
         let mut weights = Safetensors::open(&[self.folder.join("model.safetensors")]).unwrap();
         for module in self.design.encoder().unwrap().module_folders() {
             weights =
                 weights.with_module(module, &self.folder.join(module).join("model.safetensors")).unwrap();
         }
         let mut file = tempfile::NamedTempFile::new().unwrap();
-        self.design.pack(&weights, precision, &mut file, &|_| {}).unwrap();
+        self.design.pack(&weights, &Rounding::new(precision), &mut file, &|_| {}).unwrap();
         assert_eq!(file.as_file().metadata().unwrap().len(), self.design.packed_size(precision));
         assert_eq!(Design::of_pack(file.path()).unwrap(), (self.design.clone(), precision));
         file
@@ -81,7 +82,7 @@ fn every_family_matches_its_reference() {
     for name in CASES {
         let case = Case::named(name);
         let config = case.design.encoder().unwrap();
-        for (precision, limit) in [(Precision::F32, 5e-5), (Precision::Q8, 0.08)] {
+        for (precision, limit) in [(F32, 5e-5), (Q8, 0.08)] {
             let encoder = start(&case.packed(precision), InstructionSet::fastest(), 2);
             for (ours, theirs) in
                 wait(encoder.encode(case.inputs())).unwrap().iter().zip(&case.reference.outputs)
@@ -101,9 +102,7 @@ fn every_family_matches_its_reference() {
 
 #[test]
 fn an_input_has_the_same_bits_in_any_company() {
-    for (name, precision) in
-        CASES.into_iter().zip([Precision::Q8, Precision::Q8, Precision::F32].into_iter().cycle())
-    {
+    for (name, precision) in CASES.into_iter().zip([Q8, Q8, F32].into_iter().cycle()) {
         let case = Case::named(name);
         let (pack, inputs) = (case.packed(precision), case.inputs());
         let encoder = start(&pack, InstructionSet::fastest(), 1);
@@ -129,7 +128,7 @@ fn an_input_has_the_same_bits_in_any_company() {
 
 #[test]
 fn an_input_that_the_model_cannot_read_is_refused() {
-    let encoder = start(&Case::named("mpnet").packed(Precision::Q8), InstructionSet::fastest(), 1);
+    let encoder = start(&Case::named("mpnet").packed(Q8), InstructionSet::fastest(), 1);
     let refusal = |tokens| {
         wait(encoder.encode(vec![EncoderInput::new(vec![0]), EncoderInput::new(tokens)])).unwrap_err()
     };

@@ -9,7 +9,7 @@ use candle_core::{DType, Device};
 use serde_json::{Value, json};
 use tealight_engine::*;
 
-use crate::support::{PRECISIONS, TINY, answer, mean_error, open, with_file};
+use crate::support::*;
 
 /// The references hold every token's log-probability at each of this many positions.
 const STRIDE: usize = 13;
@@ -42,11 +42,12 @@ const GGUF_CASES: [&str; 9] = [
 ];
 
 /// The mean error in nats. In f32 it comes from keys and values, which are stored as f16.
-pub fn tolerance(precision: Precision) -> f32 {
+pub fn tolerance(precision: WeightPrecision) -> f32 {
     match precision {
-        Precision::F32 => 0.001,
-        Precision::Q8 => 0.06,
-        Precision::Q4 => 0.7,
+        F32 => 0.001,
+        Q8 => 0.06,
+        Q6 => 0.18,
+        _ => 0.7,
     }
 }
 
@@ -74,12 +75,7 @@ pub fn checkpoint(case: &str) -> Safetensors {
     Safetensors::open(&shards(case)).unwrap()
 }
 
-fn packed(config: &ModelConfig, weights: &dyn Weights, precision: Precision) -> Result<Vec<u8>, PackError> {
-    let mut bytes = Vec::new();
-    pack(config, weights, precision, &mut bytes).map(|()| bytes)
-}
-
-pub fn error(case: &str, config: &ModelConfig, weights: &dyn Weights, precision: Precision) -> f32 {
+pub fn error(case: &str, config: &ModelConfig, weights: &dyn Weights, precision: WeightPrecision) -> f32 {
     let reference =
         candle_core::safetensors::load(fixture(case).join("reference.safetensors"), &Device::Cpu).unwrap();
     let prompt = reference["tokens"].to_dtype(DType::U32).unwrap().to_vec1().unwrap();
@@ -108,8 +104,8 @@ fn every_family_matches_transformers_at_every_precision() {
 fn every_family_matches_transformers_from_gguf() {
     for case in GGUF_CASES {
         let (_, gguf) = Gguf::open(&fixture(case).join("model.gguf")).unwrap();
-        let error = error(case, gguf.config(), &gguf, Precision::F32);
-        assert!(error < tolerance(Precision::F32), "{case} is off by {error}");
+        let error = error(case, gguf.config(), &gguf, F32);
+        assert!(error < tolerance(F32), "{case} is off by {error}");
         assert_eq!(gguf.config().parameters(), config_of(case, json!({})).unwrap().parameters());
     }
 }
@@ -133,8 +129,8 @@ fn the_references_notice_a_small_change() {
         ("granite", json!({"logits_scaling": 1.4})),
         ("granite-4", json!({"position_embedding_type": "nope"})),
     ] {
-        let error = error(case, &config_of(case, change.clone()).unwrap(), &checkpoint(case), Precision::F32);
-        assert!(error > 3.0 * tolerance(Precision::F32), "{case} with {change} is off by only {error}");
+        let error = error(case, &config_of(case, change.clone()).unwrap(), &checkpoint(case), F32);
+        assert!(error > 3.0 * tolerance(F32), "{case} with {change} is off by only {error}");
     }
 }
 
@@ -153,8 +149,7 @@ fn tensors_that_the_configuration_does_not_explain_are_refused() {
         ("qwen3-yarn", json!({"tie_word_embeddings": true}), "`lm_head.weight` differs"),
         ("gemma3", json!({"intermediate_size": 38}), "has shape [37, 20]"),
     ] {
-        let refusal =
-            packed(&config_of(case, change).unwrap(), &checkpoint(case), Precision::Q8).unwrap_err();
+        let refusal = packed(&config_of(case, change).unwrap(), &checkpoint(case), Q8).unwrap_err();
         assert!(refusal.to_string().contains(words), "{refusal}");
     }
     let twice = [shards("gemma3"), shards("gemma3")].concat();
@@ -166,14 +161,14 @@ fn a_saved_copy_of_a_tied_head_and_saved_frequencies_change_nothing() {
     let mut tensors = TINY.tensors();
     tensors.0.insert("lm_head.weight".into(), tensors.0["model.embed_tokens.weight"].clone());
     tensors.0.insert("model.layers.0.self_attn.rotary_emb.inv_freq".into(), (vec![1], vec![1.0]));
-    let bytes = packed(&TINY.config(), &tensors, Precision::Q8).unwrap();
-    assert!(bytes == TINY.packed(Precision::Q8));
+    let bytes = packed(&TINY.config(), &tensors, Q8).unwrap();
+    assert!(bytes == TINY.packed(Q8));
 }
 
 fn gguf_refusal(bytes: &[u8]) -> Option<String> {
     let packed = with_file(bytes, |path| {
         let (_, gguf) = Gguf::open(path)?;
-        packed(gguf.config(), &gguf, Precision::F32)
+        packed(gguf.config(), &gguf, F32)
     });
     packed.err().map(|error| error.to_string())
 }

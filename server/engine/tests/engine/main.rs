@@ -5,6 +5,7 @@ mod configs;
 mod encoder_configs;
 mod encoders;
 mod families;
+mod kv_precision;
 mod oracle;
 mod packs;
 mod requests;

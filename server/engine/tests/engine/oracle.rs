@@ -3,13 +3,12 @@
 use candle_core::{D, DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
-use tealight_engine::{EngineOptions, Precision};
+use tealight_engine::{EngineOptions, WeightPrecision};
 
 use crate::support::*;
 
 /// The most that each precision's log-probabilities may be off on average, for the tiny model.
-pub const ERROR_LIMITS: [(Precision, f32); 3] =
-    [(Precision::F32, 5e-4), (Precision::Q8, 0.03), (Precision::Q4, 0.4)];
+pub const ERROR_LIMITS: [(WeightPrecision, f32); 4] = [(F32, 5e-4), (Q8, 0.03), (Q6, 0.1), (Q4, 0.4)];
 
 pub fn oracle_logprobs(model: &Sizes, tokens: &[u32]) -> candle_core::Result<Vec<f32>> {
     let tensor = |(name, (shape, values))| Ok((name, Tensor::from_vec(values, shape, &Device::Cpu)?));

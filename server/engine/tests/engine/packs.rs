@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The format versions, and the model whose packs each one wrote on x64. Never make them again.
-const RELEASES: [(&str, Sizes); 2] = [("v1", TINY), ("v2", SPLIT)];
+const RELEASES: [(&str, Sizes); 3] = [("v1", TINY), ("v2", SPLIT), ("v3", WIDE)];
 
 fn released(version: &str, name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "packs", version, name].iter().collect()
@@ -22,11 +22,13 @@ fn packs_of_every_format_version_still_open() {
     let prompt = tokens(1, 40);
     for (version, sizes) in RELEASES {
         let expected = oracle_logprobs(&sizes, &prompt).unwrap();
-        for (precision, limit) in ERROR_LIMITS {
+        for (precision, limit) in
+            ERROR_LIMITS.into_iter().filter(|(precision, _)| *precision != Q6 || version >= "v3")
+        {
             let model = Model::open(&released(version, &format!("{precision}.pack"))).unwrap();
-            assert_eq!(model.precision(), precision);
+            assert_eq!(model.weight_precision(), precision);
             let found = logprobs(&Engine::start(model, EngineOptions::default()).unwrap(), &prompt);
-            // The limits are the tiny model's. The split one has larger logits, and no padding to spread errors over.
+            // The limits are the tiny model's. The others have larger logits, and less padding to spread errors over.
             let (error, limit) =
                 (mean_error(&found, &expected), if version == "v1" { limit } else { 2.0 * limit });
             assert!(error < limit, "{version} {precision} is off by {error}");
@@ -41,6 +43,14 @@ fn a_head_that_version_1_stored_whole_is_read_whole() {
     let found = logprobs(&Engine::start(model, EngineOptions::default()).unwrap(), &prompt);
     let error = mean_error(&found, &oracle_logprobs(&SPLIT, &prompt).unwrap());
     assert!(error < 0.06, "off by {error}");
+}
+
+#[test]
+fn a_pack_of_version_3_with_finer_ends_still_opens() {
+    let (model, prompt) = (Model::open(&released("v3", "deep-q4.pack")).unwrap(), tokens(1, 40));
+    let found = logprobs(&Engine::start(model, EngineOptions::default()).unwrap(), &prompt);
+    let error = mean_error(&found, &oracle_logprobs(&DEEP, &prompt).unwrap());
+    assert!(error < 0.4, "off by {error}");
 }
 
 /// An earlier build may have rounded its keys and values differently, so the scores are only close.
@@ -66,7 +76,10 @@ fn prefixes_of_every_format_version_are_still_used() {
 #[test]
 fn the_size_and_parameters_are_known_beforehand() {
     for precision in PRECISIONS {
-        assert_eq!(packed_size(&TINY.config(), precision), TINY.packed(precision).len() as u64);
+        assert_eq!(
+            Design::Language(DEEP.config()).packed_size(precision),
+            DEEP.packed(precision).len() as u64
+        );
     }
     assert_eq!(
         TINY.config().parameters(),
@@ -76,7 +89,7 @@ fn the_size_and_parameters_are_known_beforehand() {
 
 #[test]
 fn damage_is_refused_with_its_cause() {
-    let good = TINY.packed(Precision::Q8);
+    let good = TINY.packed(Q8);
     let refusal = |bytes: &[u8]| open(bytes).err().expect("a damaged pack opened").to_string();
     assert!(refusal(b"").contains("not a file of this kind"));
     assert!(refusal(&good[..100]).contains("cut short"));
@@ -98,7 +111,7 @@ fn a_checkpoint_that_does_not_fit_is_refused_by_tensor() {
     let refusal = |damage: fn(&mut Tensors)| {
         let mut tensors = TINY.tensors();
         damage(&mut tensors);
-        let message = pack(&TINY.config(), &tensors, Precision::Q8, &mut Vec::new()).unwrap_err().to_string();
+        let message = packed(&TINY.config(), &tensors, Q8).unwrap_err().to_string();
         assert!(message.contains(NAME), "{message}");
         message
     };

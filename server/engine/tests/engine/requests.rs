@@ -7,7 +7,7 @@ use tealight_engine::*;
 use crate::support::*;
 
 fn q8() -> Engine {
-    engine(Precision::Q8, EngineOptions::default())
+    engine(Q8, EngineOptions::default())
 }
 
 fn favouring(token: u32, request: Request) -> Request {
@@ -27,7 +27,7 @@ fn a_stop_token_ends_the_answer_once_min_tokens_exist() {
 
 #[test]
 fn an_answer_can_fill_the_context_exactly() {
-    let found = answer(&engine(Precision::Q8, with_budget(64)), favouring(7, request(tokens(1, 5), 59)));
+    let found = answer(&engine(Q8, with_budget(64)), favouring(7, request(tokens(1, 5), 59)));
     assert_eq!((found.reason(), found.tokens), (FinishReason::Length, vec![7; 59]));
 }
 
@@ -67,10 +67,8 @@ fn salts_keep_prefixes_apart() {
 
 #[test]
 fn bad_requests_are_refused_whole() {
-    let engine = engine(
-        Precision::Q8,
-        EngineOptions { max_queue: 2, max_model_len: Some(20), ..EngineOptions::default() },
-    );
+    let engine =
+        engine(Q8, EngineOptions { max_queue: 2, max_model_len: Some(20), ..EngineOptions::default() });
     let refusal = |bad| engine.submit(vec![request(vec![1], 1), bad]).err();
     let unknown = Some(SubmitError::UnknownToken { id: 101, vocab_size: VOCAB });
     assert_eq!(refusal(request(vec![], 1)), Some(SubmitError::EmptyPrompt));
@@ -102,8 +100,8 @@ fn sampling_that_means_nothing_is_refused_by_name() {
 
 #[test]
 fn the_context_follows_the_budget_unless_it_was_asked_for() {
-    assert_eq!(engine(Precision::Q8, with_budget(100)).max_model_len(), 96);
-    let start = |options| Engine::start(open(&TINY.packed(Precision::Q8)).unwrap(), options).err().unwrap();
+    assert_eq!(engine(Q8, with_budget(100)).max_model_len(), 96);
+    let start = |options| Engine::start(open(&TINY.packed(Q8)).unwrap(), options).err().unwrap();
     let asking = |tokens| EngineOptions { max_model_len: Some(tokens), ..with_budget(100) };
     assert!(matches!(start(asking(97)), StartError::BudgetTooSmall { tokens: 97, .. }));
     assert!(matches!(start(asking(513)), StartError::ContextTooLong { asked: 513, limit: 512 }));
@@ -124,7 +122,7 @@ fn weights_that_give_nan_give_an_error() {
 
 #[test]
 fn a_crowd_with_too_few_pages_and_readers_that_leave_frees_everything() {
-    let engine = engine(Precision::Q8, EngineOptions { max_queue: 500, ..with_budget(128) });
+    let engine = engine(Q8, EngineOptions { max_queue: 500, ..with_budget(128) });
     let crowd: Vec<Request> =
         (0..500).map(|index| request(tokens(index % 20, 5 + index as usize % 20), 20)).collect();
     let staying: Vec<_> =

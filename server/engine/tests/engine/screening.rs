@@ -5,7 +5,7 @@ use tealight_engine::*;
 use crate::support::*;
 
 fn split_engine(options: EngineOptions) -> Engine {
-    Engine::start(open(&SPLIT.packed(Precision::Q8)).unwrap(), options).unwrap()
+    Engine::start(open(&SPLIT.packed(Q8)).unwrap(), options).unwrap()
 }
 
 fn unscored(seed: u64, max_tokens: usize) -> Request {
@@ -29,7 +29,7 @@ fn samplings() -> [Sampling; 7] {
 
 #[test]
 fn scores_change_no_token_alone_or_in_a_mixed_batch() {
-    for (sizes, precision) in [(SPLIT, Precision::Q8), (SPLIT, Precision::Q4), (UNTIED, Precision::Q8)] {
+    for (sizes, precision) in [(SPLIT, Q8), (SPLIT, Q4), (UNTIED, Q8)] {
         let engine =
             Engine::start(open(&sizes.packed(precision)).unwrap(), EngineOptions::default()).unwrap();
         let pairs = samplings().into_iter().zip(0..).flat_map(|(sampling, seed)| {
@@ -79,7 +79,7 @@ fn a_crowd_draws_the_same_on_any_threads_and_instructions() {
 
 #[test]
 fn bounds_that_are_not_numbers_give_an_error() {
-    let mut bytes = SPLIT.packed(Precision::Q8);
+    let mut bytes = SPLIT.packed(Q8);
     let middle = bytes.len() / 2;
     bytes[middle..].fill(0xff);
     let found =

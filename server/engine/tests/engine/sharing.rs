@@ -21,7 +21,7 @@ fn engines_that_share_threads_answer_as_they_do_alone() {
 
 #[test]
 fn a_cache_that_shrinks_keeps_its_newest_prefix_and_changes_no_bit() {
-    let engine = engine(Precision::Q8, with_budget(512));
+    let engine = engine(Q8, with_budget(512));
     let limit = |tokens: usize| {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         runtime.block_on(engine.limit_kv(tokens * engine.config().kv_bytes_per_token()));

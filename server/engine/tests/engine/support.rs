@@ -5,10 +5,11 @@ use std::{collections::HashMap, ops::Range, path::Path};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
+pub use tealight_engine::WeightPrecision::{F32, Q4, Q6, Q8};
 use tealight_engine::*;
 
 pub const VOCAB: usize = 101;
-pub const PRECISIONS: [Precision; 3] = [Precision::Q8, Precision::Q4, Precision::F32];
+pub const PRECISIONS: [WeightPrecision; 4] = [Q8, Q6, Q4, F32];
 
 /// The sizes in which the test models differ. The committed packs were made from these models, so
 /// they cannot change.
@@ -16,21 +17,28 @@ pub struct Sizes {
     hidden: usize,
     pub vocab: usize,
     tied_head: bool,
+    heads: usize,
+    layers: usize,
 }
 
 /// Every dimension is odd for the kernels.
-pub const TINY: Sizes = Sizes { hidden: 40, vocab: VOCAB, tied_head: true };
+pub const TINY: Sizes = Sizes { hidden: 40, vocab: VOCAB, tied_head: true, heads: 4, layers: 2 };
 /// Its rows are whole groups, so its head is split.
-pub const SPLIT: Sizes = Sizes { hidden: 64, vocab: 650, tied_head: true };
+pub const SPLIT: Sizes = Sizes { hidden: 64, vocab: 650, ..TINY };
 /// Its split head has several groups to a row, and is not its embedding.
-pub const UNTIED: Sizes = Sizes { hidden: 192, vocab: 650, tied_head: false };
+pub const UNTIED: Sizes = Sizes { hidden: 192, vocab: 650, tied_head: false, ..TINY };
+/// Its heads are wide enough for keys and values in 8 bits.
+pub const WIDE: Sizes = Sizes { hidden: 96, heads: 2, ..TINY };
+/// Below 8 bits, its first and last layers are finer.
+pub const DEEP: Sizes = Sizes { layers: 10, ..TINY };
 
 impl Sizes {
     pub fn config_json(&self) -> String {
         json!({
             "model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": self.vocab,
-            "hidden_size": self.hidden, "intermediate_size": 70, "num_hidden_layers": 2,
-            "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512,
+            "hidden_size": self.hidden, "intermediate_size": 70, "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads, "num_key_value_heads": self.heads / 2,
+            "max_position_embeddings": 512,
             "rms_norm_eps": 1e-5, "rope_theta": 10000.0, "tie_word_embeddings": self.tied_head,
         })
         .to_string()
@@ -41,7 +49,7 @@ impl Sizes {
     }
 
     pub fn tensors(&self) -> Tensors {
-        let Self { hidden, vocab, tied_head } = *self;
+        let Self { hidden, vocab, tied_head, .. } = *self;
         let layer: [(&str, &[usize]); 9] = [
             ("input_layernorm", &[hidden]),
             ("self_attn.q_proj", &[hidden, hidden]),
@@ -53,7 +61,7 @@ impl Sizes {
             ("mlp.up_proj", &[70, hidden]),
             ("mlp.down_proj", &[hidden, 70]),
         ];
-        let layers = (0..2)
+        let layers = (0..self.layers)
             .flat_map(|index| layer.map(|(name, shape)| (format!("model.layers.{index}.{name}"), shape)));
         let ends: [(String, &[usize]); 3] = [
             ("model.embed_tokens".into(), &[vocab, hidden]),
@@ -71,11 +79,24 @@ impl Sizes {
         Tensors(tensors.collect())
     }
 
-    pub fn packed(&self, precision: Precision) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        pack(&self.config(), &self.tensors(), precision, &mut bytes).unwrap();
-        bytes
+    pub fn packed(&self, precision: WeightPrecision) -> Vec<u8> {
+        packed(&self.config(), &self.tensors(), precision).unwrap()
     }
+
+    pub fn engine(&self, precision: WeightPrecision, options: EngineOptions) -> Engine {
+        Engine::start(open(&self.packed(precision)).unwrap(), options).unwrap()
+    }
+}
+
+pub fn packed(
+    config: &ModelConfig,
+    weights: &dyn Weights,
+    precision: WeightPrecision,
+) -> Result<Vec<u8>, PackError> {
+    let mut bytes = Vec::new();
+    Design::Language(config.clone())
+        .pack(weights, &Rounding::new(precision), &mut bytes, &|_| {})
+        .map(|()| bytes)
 }
 
 /// Each tensor's shape and values.
@@ -107,8 +128,8 @@ pub fn open(bytes: &[u8]) -> Result<Model, PackError> {
     with_file(bytes, Model::open)
 }
 
-pub fn engine(precision: Precision, options: EngineOptions) -> Engine {
-    Engine::start(open(&TINY.packed(precision)).unwrap(), options).unwrap()
+pub fn engine(precision: WeightPrecision, options: EngineOptions) -> Engine {
+    TINY.engine(precision, options)
 }
 
 pub fn with_budget(tokens: usize) -> EngineOptions {

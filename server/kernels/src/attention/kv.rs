@@ -1,24 +1,23 @@
-//! The keys and values of past tokens, as f16, in pages of 16 tokens.
+//! The keys and values of past tokens, in pages of 16 tokens.
 //!
-//! A page holds every layer, so memory is touched only as tokens arrive. Within it, each head of
-//! each layer has its keys, with a token to a lane, and then its values, with a dimension to a lane.
+//! A page holds every layer, so memory is touched only as tokens arrive. Within it, each head of each layer has a
+//! part, in [f16](super::halves) or in [8 bits](super::bytes).
 
 use std::{io, ops::Range};
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use half::f16;
 use memmap2::MmapMut;
 
 use crate::{
-    Cpu,
-    isa::lanes::{self, LANES},
+    Cpu, KeyFrame,
+    attention::{bytes, halves},
+    isa::lanes::LANES,
     isa::{Isa, with_isa},
+    matmul::quantize::{GROUP, GROUP_VECTORS},
 };
 
 pub const PAGE_TOKENS: usize = LANES;
 
-pub(crate) type Halves = [f16; LANES];
-
+/// Of layers that are all alike, in f16.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvShape {
     pub layers: usize,
@@ -28,21 +27,68 @@ pub struct KvShape {
 
 impl KvShape {
     pub fn page_bytes(&self) -> usize {
-        self.layers * self.heads * self.head_vectors() * size_of::<Halves>()
+        self.layers * KvLayer::new(self.heads, self.head_dim).page_bytes()
+    }
+}
+
+/// How one layer's keys and values are kept.
+#[derive(Clone, Debug)]
+pub struct KvLayer {
+    pub(super) heads: usize,
+    pub(super) head_dim: usize,
+    /// With one, they are kept in 8 bits.
+    pub(super) frame: Option<KeyFrame>,
+}
+
+impl KvLayer {
+    /// In f16.
+    pub fn new(heads: usize, head_dim: usize) -> Self {
+        Self { heads, head_dim, frame: None }
+    }
+
+    pub fn in_8_bits(self, frame: KeyFrame) -> Self {
+        assert_eq!(frame.centres(0).len(), self.heads * self.head_dim);
+        Self { frame: Some(frame), ..self }
+    }
+
+    pub fn is_in_8_bits(&self) -> bool {
+        self.frame.is_some()
+    }
+
+    pub fn page_bytes(&self) -> usize {
+        self.heads * self.head_bytes()
+    }
+
+    /// A head is padded to a multiple of 64 there, so a narrow one takes more than in f16.
+    pub fn page_bytes_in_8_bits(&self) -> usize {
+        self.heads * bytes::head_bytes(self.head_dim)
+    }
+
+    fn head_bytes(&self) -> usize {
+        if self.is_in_8_bits() { bytes::head_bytes(self.head_dim) } else { halves::head_bytes(self.head_dim) }
     }
 
     /// How many vectors one token's value takes.
-    pub(crate) fn value_blocks(&self) -> usize {
-        self.head_dim.div_ceil(LANES)
+    pub(super) fn value_blocks(&self) -> usize {
+        if self.is_in_8_bits() {
+            self.head_dim.div_ceil(GROUP) * GROUP_VECTORS
+        } else {
+            self.head_dim.div_ceil(LANES)
+        }
     }
 
-    fn head_vectors(&self) -> usize {
-        self.head_dim + self.value_blocks() * PAGE_TOKENS
-    }
-
-    fn head_range(&self, page: u32, layer: usize, head: usize) -> Range<usize> {
-        let start = ((page as usize * self.layers + layer) * self.heads + head) * self.head_vectors();
-        start..start + self.head_vectors()
+    /// `row` ends with its keys and then its values, and `page` is this layer's part of one.
+    #[inline(always)]
+    fn store<I: Isa>(&self, isa: I, position: usize, row: &[f32], page: &mut [u8]) {
+        let width = self.heads * self.head_dim;
+        let (keys, values) = row[row.len() - 2 * width..].split_at(width);
+        let pairs = keys.chunks(self.head_dim).zip(values.chunks(self.head_dim));
+        for (head, (pair, page)) in pairs.zip(page.chunks_mut(self.head_bytes())).enumerate() {
+            match &self.frame {
+                Some(frame) => bytes::store(isa, frame, head, position, pair.into(), page),
+                None => halves::store(isa, position % PAGE_TOKENS, pair.into(), page),
+            }
+        }
     }
 }
 
@@ -55,45 +101,84 @@ pub struct Span<'a> {
 }
 
 pub struct KvCache {
-    pub(crate) shape: KvShape,
+    pub(super) layers: Vec<KvLayer>,
+    /// Where each layer starts in a page.
+    offsets: Vec<usize>,
+    page_bytes: usize,
     memory: MmapMut,
 }
 
 impl KvCache {
     pub fn new(shape: KvShape, pages: usize) -> io::Result<Self> {
-        Ok(Self { shape, memory: crate::system::mapped::reserve(pages * shape.page_bytes())? })
+        Self::of_layers(vec![KvLayer::new(shape.heads, shape.head_dim); shape.layers], pages)
+    }
+
+    pub fn of_layers(layers: Vec<KvLayer>, pages: usize) -> io::Result<Self> {
+        let (mut offsets, mut page_bytes) = (Vec::new(), 0);
+        for layer in &layers {
+            offsets.push(page_bytes);
+            page_bytes += layer.page_bytes();
+        }
+        Ok(Self { layers, offsets, page_bytes, memory: crate::system::mapped::reserve(pages * page_bytes)? })
     }
 
     pub fn page(&self, page: u32) -> &[u8] {
-        &self.memory[page as usize * self.shape.page_bytes()..][..self.shape.page_bytes()]
+        &self.memory[page as usize * self.page_bytes..][..self.page_bytes]
     }
 
     pub fn page_mut(&mut self, page: u32) -> &mut [u8] {
-        &mut self.memory[page as usize * self.shape.page_bytes()..][..self.shape.page_bytes()]
+        &mut self.memory[page as usize * self.page_bytes..][..self.page_bytes]
     }
 
     pub fn copy_page(&mut self, from: u32, to: u32) {
-        let bytes = self.shape.page_bytes();
+        let bytes = self.page_bytes;
         self.memory.copy_within(from as usize * bytes..(from as usize + 1) * bytes, to as usize * bytes);
     }
 
     /// Gives the memory of all but the first `pages` back to the system. What they held is lost.
     pub fn release_beyond(&mut self, pages: usize) {
-        crate::system::mapped::release_from(&mut self.memory, pages * self.shape.page_bytes());
+        crate::system::mapped::release_from(&mut self.memory, pages * self.page_bytes);
     }
 
-    /// A vector of keys for each dimension; then, for each block of 16 dimensions, a vector of
-    /// values for each token.
     #[inline(always)]
-    pub(crate) fn head(&self, page: u32, layer: usize, head: usize) -> (&[Halves], &[Halves]) {
-        cast_slice(&self.memory)[self.shape.head_range(page, layer, head)].split_at(self.shape.head_dim)
+    pub(super) fn head<'a>(&'a self, layer: usize, index: usize, pages: &'a [u32]) -> Head<'a> {
+        let len = self.layers[layer].head_bytes();
+        let memory = &self.memory[self.offsets[layer] + index * len..];
+        Head { index, memory, len, stride: self.page_bytes, pages }
+    }
+}
+
+/// One head of one layer, in a sequence's pages.
+#[derive(Clone, Copy)]
+pub(super) struct Head<'a> {
+    pub index: usize,
+    memory: &'a [u8],
+    len: usize,
+    stride: usize,
+    pages: &'a [u32],
+}
+
+impl<'a> Head<'a> {
+    /// Past the sequence's end, it is the last page.
+    #[inline(always)]
+    pub fn page(self, number: usize) -> &'a [u8] {
+        &self.memory[self.pages[number.min(self.pages.len() - 1)] as usize * self.stride..][..self.len]
+    }
+
+    /// How many bytes on a later page lies, wrapping. Past the sequence's end, it is to the next head.
+    #[inline(always)]
+    pub fn distance(self, number: usize, later: usize) -> usize {
+        let between = |&page: &u32| {
+            (page as usize * self.stride).wrapping_sub(self.pages[number] as usize * self.stride)
+        };
+        self.pages.get(later).map_or(self.len, between)
     }
 }
 
 /// The rows of a batch that go to one page.
 struct Run<'a> {
     page: u32,
-    first_slot: usize,
+    first_position: usize,
     rows: &'a [f32],
 }
 
@@ -105,7 +190,7 @@ fn runs<'a>(spans: &[Span], mut qkv: &'a [f32], width: usize) -> Vec<Run<'a>> {
         while position < positions.end {
             let end = positions.end.min((position + 1).next_multiple_of(PAGE_TOKENS));
             let rows = qkv.split_off(..(end - position) * width).expect("the rows were counted");
-            runs.push(Run { page: pages[position / PAGE_TOKENS], first_slot: position % PAGE_TOKENS, rows });
+            runs.push(Run { page: pages[position / PAGE_TOKENS], first_position: position, rows });
             position = end;
         }
     }
@@ -113,51 +198,31 @@ fn runs<'a>(spans: &[Span], mut qkv: &'a [f32], width: usize) -> Vec<Run<'a>> {
     runs
 }
 
-#[inline(always)]
-fn store<I: Isa>(isa: I, shape: KvShape, page: &mut [Halves], layer: usize, slot: usize, row: &[f32]) {
-    let KvShape { heads, head_dim, .. } = shape;
-    let keys_and_values = &row[row.len() - 2 * heads * head_dim..];
-    for head in 0..heads {
-        let (keys, values) = page[shape.head_range(0, layer, head)].split_at_mut(head_dim);
-        let key = &keys_and_values[head * head_dim..][..head_dim];
-        let value = &keys_and_values[(heads + head) * head_dim..][..head_dim];
-        for (block, keys) in keys.chunks_mut(LANES).enumerate() {
-            for (dimension, half) in keys.iter_mut().zip(narrow(isa, &key[block * LANES..])) {
-                dimension[slot] = half;
-            }
-            values[block * PAGE_TOKENS + slot] = narrow(isa, &value[block * LANES..]);
-        }
-    }
-}
-
-/// Saturates, because an infinite value would turn a masked weight of zero into NaN.
-#[inline(always)]
-fn narrow<I: Isa>(isa: I, values: &[f32]) -> Halves {
-    let limit = f16::MAX.to_f32_const();
-    isa.to_f16(isa.min(isa.splat(limit), isa.max(isa.splat(-limit), lanes::load_padded(isa, values, 0.0))))
-}
-
 impl Cpu {
     /// Records a batch in the cache. Each row of `qkv` ends with its keys and then its values.
     pub fn store_kv(&mut self, cache: &mut KvCache, layer: usize, spans: &[Span], qkv: &[f32], width: usize) {
-        assert!(layer < cache.shape.layers && width >= 2 * cache.shape.heads * cache.shape.head_dim);
+        let (offset, layer) = (cache.offsets[layer], &mut cache.layers[layer]);
+        assert!(width >= 2 * layer.heads * layer.head_dim);
         assert_eq!(qkv.len(), width * spans.iter().map(|span| span.positions.len()).sum::<usize>());
-        let (set, shape, runs) = (self.set, cache.shape, runs(spans, qkv, width));
+        if let Some(frame) = &mut layer.frame {
+            spans.iter().for_each(|span| frame.reach(self.set, span.positions.end));
+        }
+        let (set, layer, runs) = (self.set, &*layer, runs(spans, qkv, width));
         // A page is a task, so that threads also share the faults of memory that is new.
-        let (mut pages, mut tasks) = (cache.memory.chunks_mut(shape.page_bytes()).enumerate(), Vec::new());
+        let (mut pages, mut tasks) = (cache.memory.chunks_mut(cache.page_bytes).enumerate(), Vec::new());
         let mut next_page = 0;
         for runs in runs.chunk_by(|a, b| a.page == b.page) {
             let (page, memory) =
                 pages.nth(runs[0].page as usize - next_page).expect("the cache has the page");
-            tasks.push((runs, cast_slice_mut::<u8, Halves>(memory)));
+            tasks.push((runs, &mut memory[offset..][..layer.page_bytes()]));
             next_page = page + 1;
         }
         self.pool.for_each_chunk(&mut tasks, 1, |_, task| {
             let (runs, page) = &mut task[0];
             with_isa!(set, |isa| {
                 for run in *runs {
-                    for (slot, row) in (run.first_slot..).zip(run.rows.chunks(width)) {
-                        store(isa, shape, page, layer, slot, row);
+                    for (position, row) in (run.first_position..).zip(run.rows.chunks(width)) {
+                        layer.store(isa, position, row, page);
                     }
                 }
             });

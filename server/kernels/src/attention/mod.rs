@@ -1,18 +1,20 @@
 //! Causal attention for a ragged batch over paged keys and values: how the work is divided.
 
+mod bytes;
+pub(crate) mod frame;
+mod halves;
 pub(crate) mod kv;
-mod segment;
+mod state;
 pub(crate) mod within;
 
-use std::{array::from_fn, ops::Range};
+use std::ops::Range;
 
 use crate::{
     Cpu,
-    attention::kv::{KvCache, KvShape, Span},
-    attention::segment::{Query, SEGMENT_TOKENS, Segment, VALUES, WEIGHTS},
+    attention::kv::{KvCache, KvLayer, Span},
+    attention::state::{Query, SEGMENT_TOKENS, VALUES, WEIGHTS},
     isa::lanes::{self, Floats, LANES},
     isa::{Isa, enabled, with_isa},
-    matmul::tile::{TILE_ROWS, with_rows},
     system::disjoint::Disjoint,
 };
 
@@ -61,6 +63,7 @@ struct Task {
 struct Batch<'a> {
     attention: Attention,
     cache: &'a KvCache,
+    layer: &'a KvLayer,
     qkv: &'a [f32],
     /// Query heads for each key and value head.
     group: usize,
@@ -78,14 +81,14 @@ impl Cpu {
         qkv: &[f32],
         output: &mut [f32],
     ) {
-        let KvShape { layers, heads, head_dim } = cache.shape;
+        let layer @ &KvLayer { heads, head_dim, .. } = &cache.layers[attention.layer];
         let rows: usize = spans.iter().map(|span| span.positions.len()).sum();
-        assert!(attention.layer < layers && attention.query_heads.is_multiple_of(heads));
+        assert!(attention.query_heads.is_multiple_of(heads));
         assert_eq!(qkv.len(), rows * (attention.query_heads + 2 * heads) * head_dim);
         assert_eq!(output.len(), rows * attention.query_heads * head_dim);
 
-        let (group, state_len) = (attention.query_heads / heads, VALUES + cache.shape.value_blocks());
-        let batch = Batch { attention, cache, qkv, group, state_len };
+        let (group, state_len) = (attention.query_heads / heads, VALUES + layer.value_blocks());
+        let batch = Batch { attention, cache, layer, qkv, group, state_len };
         let mut bundles = batch.bundles(spans);
         let seen = bundles.iter().map(|bundle| bundle.span.positions.len() * bundle.span.positions.end);
         let shared = self.pool.threads() > 1 && seen.sum::<usize>() * head_dim >= MIN_SHARED_WORK;
@@ -114,7 +117,7 @@ impl Cpu {
                 with_isa!(set, |isa| {
                     for part in parts {
                         for (state, later) in states.chunks_mut(state_len).zip(part.chunks(state_len)) {
-                            segment::merge(isa, state, later);
+                            state::merge(isa, state, later);
                         }
                     }
                     batch.finish(isa, &bundles[index], states, &output);
@@ -129,7 +132,7 @@ impl Batch<'_> {
     fn bundles<'a>(&self, spans: &[Span<'a>]) -> Vec<Bundle<'a>> {
         let tokens = BUNDLE_QUERIES.div_ceil(self.group);
         let mut bundles = Vec::new();
-        for head in 0..self.cache.shape.heads {
+        for head in 0..self.layer.heads {
             let mut first_row = 0;
             for span in spans {
                 for start in span.positions.clone().step_by(tokens) {
@@ -171,7 +174,7 @@ impl Batch<'_> {
 
     #[inline(always)]
     fn query(&self, bundle: &Bundle, query: usize) -> Query<'_> {
-        let KvShape { heads, head_dim, .. } = self.cache.shape;
+        let KvLayer { heads, head_dim, .. } = *self.layer;
         let (row, head) = self.locate(bundle, query);
         Query {
             values: &self.qkv[(row * (self.attention.query_heads + 2 * heads) + head) * head_dim..]
@@ -182,24 +185,25 @@ impl Batch<'_> {
 
     #[inline(always)]
     fn run<I: Isa>(&self, isa: I, bundle: &Bundle, segments: Range<usize>, states: &mut [Floats]) {
-        states.chunks_mut(self.state_len).for_each(segment::clear);
+        states.chunks_mut(self.state_len).for_each(state::clear);
         let Attention { layer, scale, .. } = self.attention;
-        for index in segments {
-            let segment = Segment::new(self.cache, bundle.span.pages, layer, bundle.head, index, scale);
-            for (tile, states) in states.chunks_mut(TILE_ROWS * self.state_len).enumerate() {
-                with_rows!(states.len() / self.state_len, |ROWS| enabled!(isa, {
-                    let queries = from_fn(|row| self.query(bundle, tile * TILE_ROWS + row));
-                    segment.attend::<I, ROWS>(isa, &queries, states, tile == 0);
-                }));
-            }
+        let head = self.cache.head(layer, bundle.head, bundle.span.pages);
+        let queries =
+            Vec::from_iter((0..states.len() / self.state_len).map(|query| self.query(bundle, query)));
+        match &self.layer.frame {
+            Some(frame) => enabled!(isa, bytes::attend(isa, head, frame, scale, &queries, segments, states)),
+            None => enabled!(isa, halves::attend(isa, head, scale, &queries, segments, states)),
         }
     }
 
     /// Writes each query's weighted mean of values.
     #[inline(always)]
-    fn finish<I: Isa>(&self, isa: I, bundle: &Bundle, states: &[Floats], output: &Disjoint<f32>) {
-        let head_dim = self.cache.shape.head_dim;
-        for (query, state) in states.chunks(self.state_len).enumerate() {
+    fn finish<I: Isa>(&self, isa: I, bundle: &Bundle, states: &mut [Floats], output: &Disjoint<f32>) {
+        let head_dim = self.layer.head_dim;
+        for (query, state) in states.chunks_mut(self.state_len).enumerate() {
+            if self.layer.is_in_8_bits() {
+                bytes::restore(isa, &mut state[VALUES..]);
+            }
             let (row, head) = self.locate(bundle, query);
             // SAFETY: each head of each row is in one bundle, and each bundle is finished once.
             let output =

@@ -4,10 +4,10 @@ use std::{arch::x86_64::*, mem::transmute};
 
 use half::f16;
 
-use super::{Isa, OffsetSteps, binary_operations};
+use super::{Isa, binary_operations, each_quad};
 use crate::{
-    isa::lanes::{self, Floats, LANES},
-    matmul::block::{Codes, Plane, QUADS},
+    isa::lanes::{Floats, LANES},
+    matmul::block::{Plane, QUADS, Weights},
     matmul::quantize::{GROUP_VECTORS, Group},
 };
 
@@ -38,32 +38,33 @@ macro_rules! each_register {
 }
 
 impl Avx2 {
-    /// `vpmaddubsw` sums two products in 16 bits. With steps that sum to within ±128, and weights
-    /// below 256, that cannot saturate.
+    /// `vpmaddubsw` sums two products in 16 bits. With the steps that a [`Group`] allows, that cannot saturate.
     #[inline(always)]
-    fn dot_halves<'a, const ROWS: usize, const HALVES: usize>(
+    fn dot_halves<W: Weights, const ROWS: usize, const HALVES: usize>(
         self,
-        block: impl Codes<'a>,
-        rows: &[Group<OffsetSteps>; ROWS],
+        block: W,
+        rows: &[Group; ROWS],
         first_half: usize,
         floats: &mut [[[__m256; 2]; 2]; ROWS],
     ) {
         let ones = [simd!(_mm256_set1_epi16(1)); 2];
         let mut sums = [[ones; HALVES]; ROWS];
         for row in 0..ROWS {
-            sums[row] = [[simd!(_mm256_set1_epi32(rows[row].steps.correction)); 2]; HALVES];
+            sums[row] = [[simd!(_mm256_set1_epi32(rows[row].correction)); 2]; HALVES];
         }
-        for quad in 0..QUADS {
+        each_quad!(|quad| {
             for half in 0..HALVES {
                 let weights = block.weights(self, quad, first_half + half);
                 for row in 0..ROWS {
-                    let inputs = [simd!(_mm256_set1_epi32(rows[row].steps.quads[quad])); 2];
-                    let pairs = each_register!(_mm256_maddubs_epi16, weights, inputs);
+                    let inputs = [simd!(_mm256_set1_epi32(rows[row].quad(quad))); 2];
+                    let (unsigned, signed) =
+                        if W::SIGNED_STEPS { (weights, inputs) } else { (inputs, weights) };
+                    let pairs = each_register!(_mm256_maddubs_epi16, unsigned, signed);
                     let (sum, quads) = (sums[row][half], each_register!(_mm256_madd_epi16, pairs, ones));
                     sums[row][half] = each_register!(_mm256_add_epi32, sum, quads);
                 }
             }
-        }
+        });
         for row in 0..ROWS {
             for half in 0..HALVES {
                 let sum = sums[row][half];
@@ -76,11 +77,9 @@ impl Avx2 {
 impl Isa for Avx2 {
     type Lanes = [__m256; 2];
     type Bytes = [__m256i; 2];
-    type Steps = OffsetSteps;
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
-    const BRAIDS: bool = true;
     const SIGN_FLIP: u8 = 128;
 
     #[inline(always)]
@@ -167,6 +166,16 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    fn and(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
+        each_register!(_mm256_and_si256, a, b)
+    }
+
+    #[inline(always)]
+    fn quadruple(self, a: Self::Bytes) -> Self::Bytes {
+        each_register!(_mm256_slli_epi16::<2>, a)
+    }
+
+    #[inline(always)]
     fn nibbles(self, plane: &Plane, half: usize) -> Self::Bytes {
         let (bytes, mask) = (self.load_bytes(plane), [simd!(_mm256_set1_epi8(15)); 2]);
         let shifted = if half == 0 { bytes } else { each_register!(_mm256_srli_epi16::<4>, bytes) };
@@ -180,37 +189,31 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
-        let (mut quads, mut sum) = ([[0; 8]; GROUP_VECTORS / 2], self.splat(0.0));
-        for (quads, &[first, second]) in quads.iter_mut().zip(group.as_chunks().0) {
-            sum = self.add(sum, self.add(first, second));
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Plane {
+        let mut halves = self.load_bytes(&[0; 4 * LANES]);
+        for (half, &[first, second]) in halves.iter_mut().zip(group.as_chunks().0) {
             let [a, b] = each_register!(_mm256_cvtps_epi32, first);
             let [c, d] = each_register!(_mm256_cvtps_epi32, second);
-            *quads = simd!({
-                let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
-                // Packing works within 128-bit halves; the permutation restores the order of the quads.
-                let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-                transmute::<__m256i, [i32; 8]>(_mm256_permutevar8x32_epi32(bytes, order))
-            });
+            let words = simd!([_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d)]);
+            let [low, high] = self.and(words, [simd!(_mm256_set1_epi16(255)); 2]);
+            // Packing works within 128-bit halves; the permutation restores the order of the quads.
+            let order = simd!(_mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+            *half = simd!(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(low, high), order));
         }
-        OffsetSteps::new(bytemuck::cast(quads), lanes::first(self, lanes::total(self, sum)) as i32)
+        self.to_bytes(halves)
     }
 
     #[inline(always)]
-    fn dot<'a, const ROWS: usize>(
-        self,
-        block: impl Codes<'a>,
-        rows: &[Group<Self::Steps>; ROWS],
-    ) -> [[Self::Lanes; 2]; ROWS] {
+    fn dot<W: Weights, const ROWS: usize>(self, block: W, rows: &[Group; ROWS]) -> [[Self::Lanes; 2]; ROWS] {
         let mut floats = [[self.splat(0.0); 2]; ROWS];
         // Few rows wait on memory, which is fastest read in order. More rows need the registers.
         if const { ROWS <= 2 } {
-            self.dot_halves::<ROWS, 2>(block, rows, 0, &mut floats);
+            self.dot_halves::<W, ROWS, 2>(block, rows, 0, &mut floats);
         } else {
-            self.dot_halves::<ROWS, 1>(block, rows, 0, &mut floats);
+            self.dot_halves::<W, ROWS, 1>(block, rows, 0, &mut floats);
             // This puts the first half in memory. Otherwise the second half's sums go there, in the inner loop.
             std::hint::black_box(&mut floats);
-            self.dot_halves::<ROWS, 1>(block, rows, 1, &mut floats);
+            self.dot_halves::<W, ROWS, 1>(block, rows, 1, &mut floats);
         }
         floats
     }

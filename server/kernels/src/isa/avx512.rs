@@ -4,10 +4,10 @@ use std::{arch::x86_64::*, mem::transmute};
 
 use half::f16;
 
-use super::{Isa, OffsetSteps, binary_operations};
+use super::{Isa, binary_operations, each_quad};
 use crate::{
     isa::lanes::{Floats, LANES},
-    matmul::block::{Codes, Plane, QUADS},
+    matmul::block::{Plane, QUADS, Weights},
     matmul::quantize::{GROUP_VECTORS, Group},
 };
 
@@ -39,13 +39,15 @@ macro_rules! call {
 impl Isa for Avx512 {
     type Lanes = __m512;
     type Bytes = __m512i;
-    type Steps = OffsetSteps;
 
     const ACCUMULATORS: usize = 24;
     const DOT_ROWS: usize = 6;
-    // On Zen 4, a prefetch in software only slows down a single pass.
-    const BRAIDS: bool = false;
     const SIGN_FLIP: u8 = 128;
+
+    /// One strand decodes a fifth faster on Zen 4, and a tenth slower on Ice Lake. Only AMD has SSE4a.
+    fn braids(self) -> bool {
+        !is_x86_feature_detected!("sse4a")
+    }
 
     #[inline(always)]
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
@@ -127,6 +129,16 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
+    fn and(self, a: __m512i, b: __m512i) -> __m512i {
+        call!(_mm512_and_si512, a, b)
+    }
+
+    #[inline(always)]
+    fn quadruple(self, a: __m512i) -> __m512i {
+        call!(_mm512_slli_epi16::<2>, a)
+    }
+
+    #[inline(always)]
     fn nibbles(self, plane: &Plane, half: usize) -> __m512i {
         let bytes = self.load_bytes(plane);
         let shifted = if half == 0 { bytes } else { call!(_mm512_srli_epi16::<4>, bytes) };
@@ -139,35 +151,32 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn to_steps(self, group: [__m512; GROUP_VECTORS]) -> OffsetSteps {
-        let (mut quads, mut sum) = ([[0; 4]; GROUP_VECTORS], simd!(_mm512_setzero_si512()));
+    fn to_steps(self, group: [__m512; GROUP_VECTORS]) -> Plane {
+        let mut steps = [[0; LANES]; GROUP_VECTORS];
         for vector in 0..GROUP_VECTORS {
-            let integers = simd!(_mm512_cvtps_epi32(group[vector]));
-            quads[vector] = simd!(transmute::<__m128i, [i32; 4]>(_mm512_cvtepi32_epi8(integers)));
-            sum = call!(_mm512_add_epi32, sum, integers);
+            let bytes = simd!(_mm512_cvtepi32_epi8(_mm512_cvtps_epi32(group[vector])));
+            steps[vector] = simd!(transmute::<__m128i, [u8; LANES]>(bytes));
         }
-        OffsetSteps::new(bytemuck::cast(quads), call!(_mm512_reduce_add_epi32, sum))
+        bytemuck::cast(steps)
     }
 
     #[inline(always)]
-    fn dot<'a, const ROWS: usize>(
-        self,
-        block: impl Codes<'a>,
-        rows: &[Group<Self::Steps>; ROWS],
-    ) -> [[__m512; 2]; ROWS] {
+    fn dot<W: Weights, const ROWS: usize>(self, block: W, rows: &[Group; ROWS]) -> [[__m512; 2]; ROWS] {
         let mut sums = [[simd!(_mm512_setzero_si512()); 2]; ROWS];
         for row in 0..ROWS {
-            sums[row] = [simd!(_mm512_set1_epi32(rows[row].steps.correction)); 2];
+            sums[row] = [simd!(_mm512_set1_epi32(rows[row].correction)); 2];
         }
-        for quad in 0..QUADS {
+        each_quad!(|quad| {
             let weights = [block.weights(self, quad, 0), block.weights(self, quad, 1)];
             for row in 0..ROWS {
-                let inputs = simd!(_mm512_set1_epi32(rows[row].steps.quads[quad]));
+                let inputs = simd!(_mm512_set1_epi32(rows[row].quad(quad)));
                 for half in 0..2 {
-                    sums[row][half] = simd!(_mm512_dpbusd_epi32(sums[row][half], weights[half], inputs));
+                    let (unsigned, signed) =
+                        if W::SIGNED_STEPS { (weights[half], inputs) } else { (inputs, weights[half]) };
+                    sums[row][half] = simd!(_mm512_dpbusd_epi32(sums[row][half], unsigned, signed));
                 }
             }
-        }
+        });
         let mut floats = [[self.splat(0.0); 2]; ROWS];
         for row in 0..ROWS {
             floats[row] = simd!([_mm512_cvtepi32_ps(sums[row][0]), _mm512_cvtepi32_ps(sums[row][1])]);

@@ -43,6 +43,11 @@ pub(crate) fn first<I: Isa>(isa: I, a: I::Lanes) -> f32 {
     isa.to_f32(a)[0]
 }
 
+#[inline(always)]
+pub(crate) fn abs<I: Isa>(isa: I, a: I::Lanes) -> I::Lanes {
+    isa.max(isa.sub(isa.splat(0.0), a), a)
+}
+
 /// The sum of the lanes, in every lane.
 #[inline(always)]
 pub(crate) fn total<I: Isa>(isa: I, a: I::Lanes) -> I::Lanes {
@@ -50,6 +55,15 @@ pub(crate) fn total<I: Isa>(isa: I, a: I::Lanes) -> I::Lanes {
     let a = isa.add(a, isa.exchange::<4>(a));
     let a = isa.add(a, isa.exchange::<2>(a));
     isa.add(a, isa.exchange::<1>(a))
+}
+
+#[inline(always)]
+pub(crate) fn dot<I: Isa>(isa: I, a: &[f32], b: &[f32]) -> f32 {
+    let mut sum = isa.splat(0.0);
+    for (a, b) in a.chunks(LANES).zip(b.chunks(LANES)) {
+        sum = isa.mul_add(load_padded(isa, a, 0.0), load_padded(isa, b, 0.0), sum);
+    }
+    first(isa, total(isa, sum))
 }
 
 /// The greatest lane, in every lane.
@@ -80,4 +94,21 @@ pub(crate) fn exp<I: Isa>(isa: I, x: I::Lanes) -> I::Lanes {
         series = isa.mul_add(series, r, isa.splat(TAYLOR[term]));
     }
     isa.mul(series, isa.shift_to_exponent(biased))
+}
+
+/// The same to one part in 10,000, for weights that are rounded to 8 bits next.
+#[inline(always)]
+pub(crate) fn rough_exp<I: Isa>(isa: I, x: I::Lanes) -> I::Lanes {
+    /// The cubic that is nearest to `2^f` from -0.5 to 0.5, of those that are 1 at zero.
+    const CUBIC: [f32; 4] = [0.055_008_9, 0.242_211, 0.693_283, 1.0];
+
+    let x = isa.max(isa.splat(-88.0), x);
+    let (exponent_bias, log2_e) = (isa.splat(ROUNDER + 127.0), isa.splat(std::f32::consts::LOG2_E));
+    let biased = isa.mul_add(x, log2_e, exponent_bias);
+    let fraction = isa.mul_add(x, log2_e, isa.sub(exponent_bias, biased));
+    let mut power = isa.splat(CUBIC[0]);
+    for term in 1..CUBIC.len() {
+        power = isa.mul_add(power, fraction, isa.splat(CUBIC[term]));
+    }
+    isa.mul(power, isa.shift_to_exponent(biased))
 }

@@ -9,12 +9,11 @@ pub(crate) mod lanes;
 mod neon;
 mod scalar;
 
-use bytemuck::Pod;
 use half::f16;
 
 use crate::{
     isa::lanes::{Floats, LANES},
-    matmul::block::{Codes, Plane},
+    matmul::block::{Plane, Weights},
     matmul::quantize::{GROUP_VECTORS, Group},
 };
 
@@ -27,17 +26,19 @@ pub(crate) trait Isa: Copy + Send + Sync {
     type Lanes: Copy;
     /// Sixteen lanes of four bytes.
     type Bytes: Copy;
-    /// A group of 64 rounded activations, in the form that [`Isa::dot`] reads best.
-    type Steps: Pod + Send + Sync;
 
     /// How many `Lanes` a float tile can keep in registers.
     const ACCUMULATORS: usize;
     /// The most rows that [`Isa::dot`] takes at once.
     const DOT_ROWS: usize;
-    /// Whether that many rows or fewer are multiplied by [braids](crate::matmul::braid) of panels.
-    const BRAIDS: bool;
-    /// 128 where [`Isa::dot`] wants its weights unsigned, which flipping their top bit makes them.
+    /// 128 where [`Isa::dot`] wants unsigned weights for signed steps, and signed ones for unsigned steps. It is 0
+    /// where it wants both alike. Flipping a weight's top bit makes it unsigned.
     const SIGN_FLIP: u8;
+
+    /// Whether this CPU reads a matrix faster in several [strands](crate::matmul::braid) than in one.
+    fn braids(self) -> bool {
+        true
+    }
 
     /// Runs `work` in a function that is compiled for this instruction set.
     fn enable<T>(self, work: impl FnOnce() -> T) -> T;
@@ -67,38 +68,18 @@ pub(crate) trait Isa: Copy + Send + Sync {
     fn load_bytes(self, plane: &Plane) -> Self::Bytes;
     fn to_bytes(self, a: Self::Bytes) -> Plane;
     fn xor(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    fn and(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// Each byte must be below 64.
+    fn quadruple(self, a: Self::Bytes) -> Self::Bytes;
     /// The low four bits of each byte for half 0, and the high four for half 1.
     fn nibbles(self, plane: &Plane, half: usize) -> Self::Bytes;
     fn look_up(self, table: [u8; 16], nibbles: Self::Bytes) -> Self::Bytes;
 
-    /// The lanes must hold whole numbers from -127 to 127, and each pair must sum to within ±128.
-    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps;
+    /// The lowest byte of each lane, which must hold a whole number from -128 to 255.
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Plane;
 
     /// The exact integer products of each row with the block's 32 outputs, before any scale.
-    fn dot<'a, const ROWS: usize>(
-        self,
-        block: impl Codes<'a>,
-        rows: &[Group<Self::Steps>; ROWS],
-    ) -> [[Self::Lanes; 2]; ROWS];
-}
-
-/// The steps of x64, whose instructions multiply signed bytes by unsigned ones.
-#[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub(crate) struct OffsetSteps {
-    /// Four bytes to a word, ready to broadcast.
-    quads: [i32; crate::matmul::block::QUADS],
-    /// Undoes the 128 that [`Isa::SIGN_FLIP`] adds to each weight.
-    correction: i32,
-}
-
-#[cfg(target_arch = "x86_64")]
-impl OffsetSteps {
-    #[inline(always)]
-    fn new(quads: [i32; crate::matmul::block::QUADS], sum: i32) -> Self {
-        Self { quads, correction: sum.wrapping_mul(-128) }
-    }
+    fn dot<W: Weights, const ROWS: usize>(self, block: W, rows: &[Group; ROWS]) -> [[Self::Lanes; 2]; ROWS];
 }
 
 /// A set of kernels that this CPU can run.
@@ -176,6 +157,20 @@ macro_rules! enabled {
     };
 }
 
+/// Runs `$body` for each quad of a block. It is unrolled by four, so that what depends on `$quad % 4` is constant.
+#[cfg(target_arch = "x86_64")]
+macro_rules! each_quad {
+    (|$quad:ident| $body:block) => {
+        for first in (0..QUADS / 4).map(|step| 4 * step) {
+            each_quad!(first, $quad, $body, 0 1 2 3);
+        }
+    };
+    ($first:ident, $quad:ident, $body:block, $($offset:literal)+) => {$({
+        let $quad = $first | $offset;
+        $body
+    })+};
+}
+
 /// Defines the lane-wise operations of two operands from one intrinsic each, applied by `$apply!`.
 macro_rules! binary_operations {
     ($apply:ident; $($name:ident => $intrinsic:path),+) => {$(
@@ -187,4 +182,6 @@ macro_rules! binary_operations {
 }
 
 use binary_operations;
+#[cfg(target_arch = "x86_64")]
+use each_quad;
 pub(crate) use {enabled, with_isa};

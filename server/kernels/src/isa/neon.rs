@@ -10,7 +10,7 @@ use half::f16;
 use super::{Isa, binary_operations};
 use crate::{
     isa::lanes::{Floats, LANES},
-    matmul::block::{Codes, Plane, QUADS},
+    matmul::block::{Plane, QUADS, Weights},
     matmul::quantize::{GROUP_VECTORS, Group},
 };
 
@@ -42,32 +42,45 @@ macro_rules! each_register {
     };
 }
 
-/// Adds to each lane its four signed weights times quad `QUAD` of `inputs`. The intrinsic is unstable.
+/// Adds to each lane its four weights times quad `QUAD` of `inputs`. The intrinsics are unstable.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot<const QUAD: usize>(mut sums: int32x4_t, weights: uint8x16_t, inputs: int8x16_t) -> int32x4_t {
-    // SAFETY: the instruction exists under `dotprod`, and touches only these registers.
-    unsafe {
-        asm!(
-            "sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]",
-            inout(vreg) sums, in(vreg) weights, in(vreg) inputs, const QUAD,
-            options(pure, nomem, nostack, preserves_flags),
-        );
+fn dot_quad<W: Weights, const QUAD: usize>(
+    mut sums: int32x4_t,
+    weights: uint8x16_t,
+    inputs: uint8x16_t,
+) -> int32x4_t {
+    macro_rules! accumulate {
+        ($instruction:literal) => {
+            // SAFETY: the instruction exists under `dotprod`, and touches only these registers.
+            unsafe {
+                asm!(
+                    concat!($instruction, " {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]"),
+                    inout(vreg) sums, in(vreg) weights, in(vreg) inputs, const QUAD,
+                    options(pure, nomem, nostack, preserves_flags),
+                )
+            }
+        };
+    }
+    if W::SIGNED_STEPS {
+        accumulate!("sdot")
+    } else {
+        accumulate!("udot")
     }
     sums
 }
 
 impl Neon {
     #[inline(always)]
-    fn add_quad<const QUAD: usize, const ROWS: usize>(
+    fn add_quad<W: Weights, const QUAD: usize, const ROWS: usize>(
         self,
         sums: &mut [[int32x4_t; 4]; ROWS],
         weights: [uint8x16_t; 4],
-        inputs: &[int8x16_t; ROWS],
+        inputs: &[uint8x16_t; ROWS],
     ) {
         for row in 0..ROWS {
             let (sum, input) = (sums[row], [inputs[row]; 4]);
-            sums[row] = each_register!(sdot::<QUAD>, sum, weights, input);
+            sums[row] = each_register!(dot_quad::<W, QUAD>, sum, weights, input);
         }
     }
 }
@@ -75,11 +88,9 @@ impl Neon {
 impl Isa for Neon {
     type Lanes = [float32x4_t; 4];
     type Bytes = [uint8x16_t; 4];
-    type Steps = [[i8; LANES]; GROUP_VECTORS];
 
     const ACCUMULATORS: usize = 6;
     const DOT_ROWS: usize = 4;
-    const BRAIDS: bool = true;
     const SIGN_FLIP: u8 = 0;
 
     #[inline(always)]
@@ -166,6 +177,16 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
+    fn and(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
+        each_register!(vandq_u8, a, b)
+    }
+
+    #[inline(always)]
+    fn quadruple(self, a: Self::Bytes) -> Self::Bytes {
+        each_register!(vshlq_n_u8::<2>, a)
+    }
+
+    #[inline(always)]
     fn nibbles(self, plane: &Plane, half: usize) -> Self::Bytes {
         let (bytes, mask) = (self.load_bytes(plane), [simd!(vdupq_n_u8(15)); 4]);
         if half == 0 { each_register!(vandq_u8, bytes, mask) } else { each_register!(vshrq_n_u8::<4>, bytes) }
@@ -178,38 +199,40 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
-    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Self::Steps {
+    fn to_steps(self, group: [Self::Lanes; GROUP_VECTORS]) -> Plane {
         let mut steps = [[0; LANES]; GROUP_VECTORS];
         for (steps, vector) in steps.iter_mut().zip(group) {
             let integers = each_register!(vcvtq_s32_f32, vector);
             let words = each_register!(vmovn_s32, integers);
             *steps = simd!({
                 let (low, high) = (vcombine_s16(words[0], words[1]), vcombine_s16(words[2], words[3]));
-                transmute::<int8x16_t, [i8; LANES]>(vmovn_high_s16(vmovn_s16(low), high))
+                transmute::<int8x16_t, [u8; LANES]>(vmovn_high_s16(vmovn_s16(low), high))
             });
         }
-        steps
+        bytemuck::cast(steps)
     }
 
     /// One load serves four quads of a row, through the by-element form of `sdot`.
     #[inline(always)]
-    fn dot<'a, const ROWS: usize>(
-        self,
-        block: impl Codes<'a>,
-        rows: &[Group<Self::Steps>; ROWS],
-    ) -> [[Self::Lanes; 2]; ROWS] {
+    fn dot<W: Weights, const ROWS: usize>(self, block: W, rows: &[Group; ROWS]) -> [[Self::Lanes; 2]; ROWS] {
         let mut floats = [[self.splat(0.0); 2]; ROWS];
         for half in 0..2 {
             let mut sums = [[simd!(vdupq_n_s32(0)); 4]; ROWS];
-            for step in 0..QUADS / 4 {
-                let mut inputs = [simd!(vdupq_n_s8(0)); ROWS];
+            if !W::SIGNED_STEPS {
                 for row in 0..ROWS {
-                    inputs[row] = simd!(transmute::<[i8; 16], int8x16_t>(rows[row].steps[step]));
+                    sums[row] = [simd!(vdupq_n_s32(rows[row].correction)); 4];
                 }
-                self.add_quad::<0, ROWS>(&mut sums, block.weights(self, 4 * step, half), &inputs);
-                self.add_quad::<1, ROWS>(&mut sums, block.weights(self, 4 * step + 1, half), &inputs);
-                self.add_quad::<2, ROWS>(&mut sums, block.weights(self, 4 * step + 2, half), &inputs);
-                self.add_quad::<3, ROWS>(&mut sums, block.weights(self, 4 * step + 3, half), &inputs);
+            }
+            for step in 0..QUADS / 4 {
+                let mut inputs = [simd!(vdupq_n_u8(0)); ROWS];
+                for row in 0..ROWS {
+                    inputs[row] =
+                        simd!(transmute::<[u8; 16], uint8x16_t>(rows[row].steps.as_chunks().0[step]));
+                }
+                self.add_quad::<W, 0, ROWS>(&mut sums, block.weights(self, 4 * step, half), &inputs);
+                self.add_quad::<W, 1, ROWS>(&mut sums, block.weights(self, 4 * step + 1, half), &inputs);
+                self.add_quad::<W, 2, ROWS>(&mut sums, block.weights(self, 4 * step + 2, half), &inputs);
+                self.add_quad::<W, 3, ROWS>(&mut sums, block.weights(self, 4 * step + 3, half), &inputs);
             }
             for row in 0..ROWS {
                 let sum = sums[row];

@@ -7,7 +7,7 @@ use half::f16;
 use super::{Isa, binary_operations};
 use crate::{
     isa::lanes::{Floats, LANES},
-    matmul::block::{Codes, Plane, QUADS},
+    matmul::block::{Plane, QUADS, Weights},
     matmul::quantize::{GROUP_VECTORS, Group},
 };
 
@@ -29,11 +29,9 @@ fn lesser(a: f32, b: f32) -> f32 {
 impl Isa for Scalar {
     type Lanes = Floats;
     type Bytes = Plane;
-    type Steps = [[i8; 4]; QUADS];
 
     const ACCUMULATORS: usize = 1;
     const DOT_ROWS: usize = 4;
-    const BRAIDS: bool = false;
     const SIGN_FLIP: u8 = 0;
 
     fn enable<T>(self, work: impl FnOnce() -> T) -> T {
@@ -92,6 +90,14 @@ impl Isa for Scalar {
         each_lane!(std::ops::BitXor::bitxor, a, b)
     }
 
+    fn and(self, a: Plane, b: Plane) -> Plane {
+        each_lane!(std::ops::BitAnd::bitand, a, b)
+    }
+
+    fn quadruple(self, a: Plane) -> Plane {
+        a.map(|byte| byte << 2)
+    }
+
     fn nibbles(self, plane: &Plane, half: usize) -> Plane {
         plane.map(|byte| byte >> (4 * half) & 15)
     }
@@ -100,22 +106,19 @@ impl Isa for Scalar {
         nibbles.map(|nibble| table[usize::from(nibble)])
     }
 
-    fn to_steps(self, group: [Floats; GROUP_VECTORS]) -> Self::Steps {
-        bytemuck::cast(group.map(|vector| vector.map(|value| value as i8)))
+    fn to_steps(self, group: [Floats; GROUP_VECTORS]) -> Plane {
+        bytemuck::cast(group.map(|vector| vector.map(|value| value as i32 as u8)))
     }
 
-    fn dot<'a, const ROWS: usize>(
-        self,
-        block: impl Codes<'a>,
-        rows: &[Group<Self::Steps>; ROWS],
-    ) -> [[Floats; 2]; ROWS] {
-        let mut sums = [[[0; LANES]; 2]; ROWS];
+    fn dot<W: Weights, const ROWS: usize>(self, block: W, rows: &[Group; ROWS]) -> [[Floats; 2]; ROWS] {
+        let number = |byte: u8| if W::SIGNED_STEPS { i32::from(byte as i8) } else { i32::from(byte) };
+        let mut sums = rows.map(|row| [[row.correction; LANES]; 2]);
         for quad in 0..QUADS {
             for half in 0..2 {
                 let weights = block.weights(self, quad, half);
                 for (row, sums) in rows.iter().zip(&mut sums) {
                     for (at, weight) in weights.into_iter().enumerate() {
-                        sums[half][at / 4] += i32::from(weight as i8) * i32::from(row.steps[quad][at % 4]);
+                        sums[half][at / 4] += number(weight) * number(row.steps[4 * quad + at % 4]);
                     }
                 }
             }

@@ -3,8 +3,6 @@
 //! A core reads faster from several distant places than from one, since its prefetcher follows each. So a
 //! thread cuts its share of the panels into strands, and a task reads one panel of each, block by block.
 
-use std::{array::from_fn, ops::Range};
-
 use crate::{
     isa::Isa,
     matmul::block::Codes,
@@ -24,22 +22,45 @@ pub(crate) struct Braid {
     first: usize,
     stride: usize,
     strands: usize,
+    prefetches: bool,
 }
 
-impl Braid {
+/// How a matrix's panels are dealt out.
+#[derive(Clone, Copy)]
+pub(crate) struct Braids {
+    panels: usize,
+    threads: usize,
     /// Each thread has as many tasks, so that its share of them is its share of the panels.
-    pub fn tasks(panels: usize, threads: usize) -> usize {
-        panels.div_ceil(threads * STRANDS) * threads
+    thread_tasks: usize,
+    braided: bool,
+}
+
+impl Braids {
+    /// Unless they are `braided`, a task is one panel, and fetching it is left to the hardware.
+    pub fn new(panels: usize, threads: usize, braided: bool) -> Self {
+        let strands = if braided { STRANDS } else { 1 };
+        Self { panels, threads, thread_tasks: panels.div_ceil(threads * strands), braided }
+    }
+
+    pub fn tasks(self) -> usize {
+        self.thread_tasks * self.threads
     }
 
     /// `None` if no panel is left for this task.
-    pub fn new(panels: usize, threads: usize, task: usize) -> Option<Self> {
-        let stride = Self::tasks(panels, threads) / threads;
-        let share = share(panels, task / stride, threads);
+    pub fn get(self, task: usize) -> Option<Braid> {
+        let (stride, prefetches) = (self.thread_tasks, self.braided);
+        let share = share(self.panels, task / stride, self.threads);
         let first = share.start + task % stride;
-        (first < share.end).then(|| Self { first, stride, strands: (share.end - first).div_ceil(stride) })
+        (first < share.end).then(|| Braid {
+            first,
+            stride,
+            strands: (share.end - first).div_ceil(stride),
+            prefetches,
+        })
     }
+}
 
+impl Braid {
     #[inline(always)]
     pub fn panels(self) -> impl Iterator<Item = usize> {
         (0..self.strands).map(move |strand| self.first + strand * self.stride)
@@ -51,27 +72,32 @@ impl Braid {
         self,
         isa: I,
         matrix: &Matrix<'a>,
-        groups: &[[Group<I::Steps>; ROWS]],
+        groups: &[[Group; ROWS]],
     ) -> [[[I::Lanes; 2]; ROWS]; STRANDS] {
-        let mut panels = self.panels();
-        let mut strands: [_; STRANDS] = from_fn(|_| panels.next().map(|panel| C::panel(matrix, panel)));
+        let (mut strands, mut starts) = ([const { None }; STRANDS], [0; STRANDS]);
+        for strand in 0..STRANDS {
+            let panel = self.first + strand.min(self.strands - 1) * self.stride;
+            strands[strand] = (strand < self.strands).then_some(C::panel(matrix, panel));
+            starts[strand] = matrix.panel::<u8>(panel).as_ptr().addr();
+        }
         let mut sums = [[[isa.splat(0.0); 2]; ROWS]; STRANDS];
-
-        let panel = matrix.panel::<u8>(self.first);
-        let (block_bytes, gap) = (panel.len() / groups.len(), self.stride * panel.len());
-        let part = block_bytes.div_ceil(self.strands * CACHE_LINE) * CACHE_LINE;
-        let fetch = |offsets: Range<usize>| {
-            for offset in offsets.step_by(CACHE_LINE) {
-                (0..self.strands).for_each(|strand| prefetch(panel.as_ptr().addr() + strand * gap + offset));
+        let part_lines = const { C::BYTES.div_ceil(STRANDS * CACHE_LINE) };
+        let fetch = |group: usize, turn: usize| {
+            let offset = group * C::BYTES + turn * (C::BYTES / STRANDS);
+            if self.prefetches {
+                for line in 0..part_lines {
+                    starts.iter().for_each(|start| prefetch(start + offset + line * CACHE_LINE));
+                }
             }
         };
-        fetch(0..block_bytes);
+        (0..STRANDS).for_each(|turn| fetch(0, turn));
         for (group, rows) in groups.iter().enumerate() {
-            let next_block = (group + 1) * block_bytes;
-            for (turn, (blocks, sums)) in strands.iter_mut().flatten().zip(&mut sums).enumerate() {
+            for (turn, (blocks, sums)) in strands.iter_mut().zip(&mut sums).enumerate() {
                 // Each turn asks for a part of every strand's next block, which keeps all of them flowing.
-                fetch(next_block + turn * part..next_block + block_bytes.min((turn + 1) * part));
-                add_block(isa, blocks.next().expect("a panel has a block for each group"), rows, sums);
+                fetch(group + 1, turn);
+                if let Some(block) = blocks.as_mut().and_then(Iterator::next) {
+                    add_block(isa, block, rows, sums);
+                }
             }
         }
         sums
@@ -86,11 +112,12 @@ mod tests {
     #[test]
     fn each_panel_is_in_exactly_one_braid() {
         for (panels, threads) in (1..=100).flat_map(|panels| (1..=17).map(move |threads| (panels, threads))) {
-            let braids =
-                (0..Braid::tasks(panels, threads)).filter_map(|task| Braid::new(panels, threads, task));
-            let mut found: Vec<_> = braids.flat_map(|braid| braid.panels().take(STRANDS)).collect();
-            found.sort_unstable();
-            assert_eq!(found, Vec::from_iter(0..panels), "{threads} threads");
+            for braids in [false, true].map(|braided| Braids::new(panels, threads, braided)) {
+                let each = (0..braids.tasks()).filter_map(|task| braids.get(task));
+                let mut found: Vec<_> = each.flat_map(|braid| braid.panels().take(STRANDS)).collect();
+                found.sort_unstable();
+                assert_eq!(found, Vec::from_iter(0..panels), "{threads} threads");
+            }
         }
     }
 }

@@ -10,43 +10,75 @@ use crate::{
     Cpu,
     isa::lanes::{self, Floats, LANES},
     isa::{Isa, with_isa},
-    matmul::block::{Block, Codes, Q4, Q8, QUADS, Remainders, Split},
+    matmul::block::{Block4, Block6, Block8, Codes, Q4, Q6, Q8, QUADS, Remainders, Split},
     matmul::quantize::{GROUP, rotate},
 };
 
 pub const PANEL_OUTPUTS: usize = 2 * LANES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+#[non_exhaustive]
+pub enum Encoding {
     /// 8.25 bits a weight.
     Q8,
     /// Q8 with the high and the low four bits of the weights stored apart, for [`Cpu::screen`].
     Q8Split,
+    /// 6.25 bits a weight.
+    Q6,
     /// 4.25 bits a weight.
     Q4,
     F32,
 }
 
+/// A closed set of [`Encoding`]s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MatrixShape {
+pub enum Format {
+    Q8,
+    Q8Split,
+    Q4,
+    F32,
+}
+
+impl From<Format> for Encoding {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Q8 => Self::Q8,
+            Format::Q8Split => Self::Q8Split,
+            Format::Q4 => Self::Q4,
+            Format::F32 => Self::F32,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MatrixShape<F = Format> {
     pub outputs: usize,
     pub inputs: usize,
-    pub format: Format,
+    pub format: F,
     pub bias: bool,
 }
 
 impl MatrixShape {
-    /// The packed size, always a whole number of cache lines.
-    pub fn bytes(&self) -> usize {
-        let bias_bytes = usize::from(self.bias) * PANEL_OUTPUTS * size_of::<f32>();
-        self.scale_bytes() + self.panels() * (self.panel_bytes() + self.remainder_bytes() + bias_bytes)
-    }
-
     /// The outputs of a matrix that [`crate::interleave_gated`] makes from two of `width` each.
     pub fn gated_outputs(width: usize) -> usize {
         width.div_ceil(LANES) * PANEL_OUTPUTS
     }
+}
 
+impl<F: Into<Encoding> + Copy> MatrixShape<F> {
+    /// The packed size, always a whole number of cache lines.
+    pub fn bytes(&self) -> usize {
+        let (shape, bias_bytes) = (self.encoded(), usize::from(self.bias) * PANEL_OUTPUTS * size_of::<f32>());
+        shape.scale_bytes() + shape.panels() * (shape.panel_bytes() + shape.remainder_bytes() + bias_bytes)
+    }
+
+    pub(crate) fn encoded(&self) -> MatrixShape<Encoding> {
+        let Self { outputs, inputs, format, bias } = *self;
+        MatrixShape { outputs, inputs, format: format.into(), bias }
+    }
+}
+
+impl MatrixShape<Encoding> {
     pub(crate) fn groups(&self) -> usize {
         self.inputs.div_ceil(GROUP)
     }
@@ -56,26 +88,27 @@ impl MatrixShape {
     }
 
     fn scale_bytes(&self) -> usize {
-        if self.format == Format::F32 { 0 } else { self.groups() * GROUP * size_of::<f32>() }
+        if self.format == Encoding::F32 { 0 } else { self.groups() * GROUP * size_of::<f32>() }
     }
 
     pub(crate) fn panel_bytes(&self) -> usize {
         match self.format {
-            Format::Q8 => self.groups() * size_of::<Block<2>>(),
-            Format::Q4 | Format::Q8Split => self.groups() * size_of::<Block<1>>(),
-            Format::F32 => self.inputs * PANEL_OUTPUTS * size_of::<f32>(),
+            Encoding::Q8 => self.groups() * size_of::<Block8>(),
+            Encoding::Q6 => self.groups() * size_of::<Block6>(),
+            Encoding::Q4 | Encoding::Q8Split => self.groups() * size_of::<Block4>(),
+            Encoding::F32 => self.inputs * PANEL_OUTPUTS * size_of::<f32>(),
         }
     }
 
     fn remainder_bytes(&self) -> usize {
-        if self.format == Format::Q8Split { self.groups() * size_of::<Remainders>() } else { 0 }
+        if self.format == Encoding::Q8Split { self.groups() * size_of::<Remainders>() } else { 0 }
     }
 }
 
 /// A view of a packed matrix.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
-    pub(crate) shape: MatrixShape,
+    pub(crate) shape: MatrixShape<Encoding>,
     /// What each input is multiplied by before it is rotated. The weights carry the inverse.
     pub(crate) input_scales: &'a [[f32; GROUP]],
     panels: &'a [u8],
@@ -86,7 +119,8 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     /// `bytes` must be what a [`crate::MatrixPacker`] of this shape wrote, aligned to four.
-    pub fn new(shape: MatrixShape, bytes: &'a [u8]) -> Self {
+    pub fn new(shape: MatrixShape<impl Into<Encoding> + Copy>, bytes: &'a [u8]) -> Self {
+        let shape = shape.encoded();
         assert!(shape.inputs > 0 && shape.outputs > 0, "{shape:?} is empty");
         assert_eq!(bytes.len(), shape.bytes(), "wrong size for {shape:?}");
         let (scales, rest) = bytes.split_at(shape.scale_bytes());
@@ -146,10 +180,11 @@ impl Cpu {
             let output = outputs[index] as usize;
             assert!(output < matrix.shape.outputs, "there is no output {output}");
             match format {
-                Format::Q8 => with_isa!(set, |isa| matrix.restore_row::<_, Q8>(isa, output, row)),
-                Format::Q8Split => with_isa!(set, |isa| matrix.restore_row::<_, Split>(isa, output, row)),
-                Format::Q4 => with_isa!(set, |isa| matrix.restore_row::<_, Q4>(isa, output, row)),
-                Format::F32 => {
+                Encoding::Q8 => with_isa!(set, |isa| matrix.restore_row::<_, Q8>(isa, output, row)),
+                Encoding::Q8Split => with_isa!(set, |isa| matrix.restore_row::<_, Split>(isa, output, row)),
+                Encoding::Q6 => with_isa!(set, |isa| matrix.restore_row::<_, Q6>(isa, output, row)),
+                Encoding::Q4 => with_isa!(set, |isa| matrix.restore_row::<_, Q4>(isa, output, row)),
+                Encoding::F32 => {
                     let half = &matrix.panel::<Floats>(output / PANEL_OUTPUTS)[output / LANES % 2 * inputs..];
                     row.iter_mut().zip(half).for_each(|(value, weights)| *value = weights[output % LANES]);
                 }

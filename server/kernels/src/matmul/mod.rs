@@ -4,28 +4,40 @@
 pub(crate) mod block;
 mod braid;
 pub(crate) mod epilogue;
+mod feedback;
+mod grid;
 pub(crate) mod matrix;
+pub(crate) mod moments;
 pub(crate) mod pack;
 pub(crate) mod quantize;
 pub(crate) mod screen;
+mod square;
 pub(crate) mod tile;
 
-use std::{array::from_fn, iter::once, ops::Range};
+use std::{array::from_fn, cell::Cell, iter::once, ops::Range};
 
 use crate::{
     Cpu, Pool,
     isa::lanes::{self, Floats, LANES},
     isa::{Isa, enabled, with_isa},
-    matmul::block::{Codes, Q4, Q8, Split},
-    matmul::braid::Braid,
+    matmul::block::{Block8, Codes, Q4, Q6, Q8, Scaled, Split, Staged},
+    matmul::braid::{Braid, Braids},
     matmul::epilogue::Epilogue,
-    matmul::matrix::{Format, Matrix, MatrixShape, PANEL_OUTPUTS},
+    matmul::matrix::{Encoding, Matrix, MatrixShape, PANEL_OUTPUTS},
     matmul::quantize::{Group, groups_in, quantize_tile},
     matmul::screen::add_margins,
     matmul::tile::{Columns, TILE_ROWS, products, quantized_tile, with_rows},
     system::disjoint::Disjoint,
     system::prefetch::{CACHE_LINE, Prefetcher, prefetch},
 };
+
+/// With fewer, unpacking a panel apart from its arithmetic costs more than it saves: a sixth at 16 rows, on Zen 3.
+const LEAST_STAGED_ROWS: usize = 96;
+
+thread_local! {
+    /// The panel that a thread is multiplying by many rows, unpacked once for all of them.
+    static STAGE: Cell<Vec<Block8>> = const { Cell::new(Vec::new()) };
+}
 
 impl Cpu {
     /// Names the matrix that comes after the next [`Self::matmul`]. Threads that have to wait for
@@ -48,10 +60,11 @@ impl Cpu {
         let Some(product) = Product::new(matrix, input, mode, output) else { return };
         let (pool, scratch) = (&mut self.pool, &mut self.quantized_rows);
         with_isa!(self.set, |isa| match matrix.shape.format {
-            Format::Q8 => product.run_quantized::<_, Q8>(isa, pool, input, scratch, None),
-            Format::Q8Split => product.run_quantized::<_, Split>(isa, pool, input, scratch, None),
-            Format::Q4 => product.run_quantized::<_, Q4>(isa, pool, input, scratch, None),
-            Format::F32 =>
+            Encoding::Q8 => product.run_quantized::<_, Q8>(isa, pool, input, scratch, None),
+            Encoding::Q8Split => product.run_quantized::<_, Split>(isa, pool, input, scratch, None),
+            Encoding::Q6 => product.run_quantized::<_, Q6>(isa, pool, input, scratch, None),
+            Encoding::Q4 => product.run_quantized::<_, Q4>(isa, pool, input, scratch, None),
+            Encoding::F32 =>
                 pool.run(matrix.shape.panels(), move |panel| product.float_panel(isa, panel, input)),
         });
     }
@@ -83,26 +96,33 @@ impl<'a> Product<'a> {
         isa: I,
         pool: &mut Pool,
         input: &[f32],
-        scratch: &mut Vec<Floats>,
+        scratch: &mut Vec<Group>,
         squared_spreads: Option<&[f32]>,
     ) {
         let (matrix, groups) = (self.matrix, self.matrix.shape.groups());
-        let quantized = groups_in::<I>(scratch, self.rows * groups);
+        let quantized = groups_in(scratch, self.rows * groups);
         pool.for_each_chunk(quantized, I::DOT_ROWS * groups, move |index, tile| {
             let input = &input[index * I::DOT_ROWS * matrix.shape.inputs..];
             enabled!(isa, quantize_tile(isa, &matrix, input, tile));
         });
         let quantized = &*quantized;
-        let (panels, threads) = (matrix.shape.panels(), pool.threads());
-        if I::BRAIDS && self.rows <= I::DOT_ROWS {
-            pool.run(Braid::tasks(panels, threads), move |task| {
-                if let Some(braid) = Braid::new(panels, threads, task) {
+        if self.rows <= I::DOT_ROWS {
+            let braids = Braids::new(matrix.shape.panels(), pool.threads(), isa.braids());
+            pool.run(braids.tasks(), move |task| {
+                if let Some(braid) = braids.get(task) {
                     self.quantized_braid::<I, C>(isa, braid, quantized, squared_spreads);
                 }
             });
+        } else if self.rows < LEAST_STAGED_ROWS || I::SIGN_FLIP == 0 && matrix.shape.format == Encoding::Q8 {
+            pool.run(matrix.shape.panels(), move |panel| {
+                self.quantized_panel(isa, panel, || C::panel(&matrix, panel), quantized, squared_spreads);
+            });
         } else {
-            pool.run(panels, move |panel| {
-                self.quantized_panel::<I, C>(isa, panel, quantized, squared_spreads)
+            pool.run(matrix.shape.panels(), move |panel| {
+                let mut stage = STAGE.take();
+                let blocks = enabled!(isa, C::stage(isa, &matrix, panel, &mut stage));
+                self.staged_panel(isa, panel, blocks, quantized, squared_spreads);
+                STAGE.set(stage);
             });
         }
     }
@@ -111,54 +131,66 @@ impl<'a> Product<'a> {
         &self,
         isa: I,
         braid: Braid,
-        quantized: &[Group<I::Steps>],
+        quantized: &[Group],
         squared_spreads: Option<&[f32]>,
     ) {
         with_rows!(I::DOT_ROWS.min(self.rows), |ROWS| enabled!(isa, {
             let mut sums = braid.multiply::<I, C, ROWS>(isa, &self.matrix, quantized.as_chunks().0);
             for (panel, sums) in braid.panels().zip(&mut sums) {
-                self.finish::<I, C>(isa, panel, 0, sums, squared_spreads);
+                self.finish(isa, panel, || C::panel(&self.matrix, panel), 0, sums, squared_spreads);
             }
         }));
     }
 
-    fn quantized_panel<I: Isa, C: Codes<'a>>(
+    /// It is not generic over the encoding, so all share its code.
+    fn staged_panel<I: Isa>(
         &self,
         isa: I,
         panel: usize,
-        quantized: &[Group<I::Steps>],
+        blocks: &[Block8],
+        quantized: &[Group],
+        squared_spreads: Option<&[f32]>,
+    ) {
+        self.quantized_panel(isa, panel, || blocks.iter().map(Staged), quantized, squared_spreads);
+    }
+
+    fn quantized_panel<I: Isa, B: Iterator<Item: Scaled>>(
+        &self,
+        isa: I,
+        panel: usize,
+        blocks: impl Fn() -> B + Copy,
+        quantized: &[Group],
         squared_spreads: Option<&[f32]>,
     ) {
         let (bytes, groups) = (self.matrix.panel::<u8>(panel), self.matrix.shape.groups());
-        // The next panel is fetched evenly over this one's passes. A single pass is left to the
-        // hardware, which is a fifth faster without help on Zen 4.
+        // The next panel is fetched evenly over this one's passes.
         let (passes, next) = (self.rows.div_ceil(I::DOT_ROWS), bytes.as_ptr_range().end.addr());
-        let lines = if passes == 1 { 0 } else { bytes.len().div_ceil(CACHE_LINE * groups * passes) };
+        let lines = bytes.len().div_ceil(CACHE_LINE * groups * passes);
         let mut next_panel = Prefetcher(next..next + bytes.len());
         let tiles = quantized.chunks(I::DOT_ROWS * groups);
         for (first_row, tile) in (0..self.rows).step_by(I::DOT_ROWS).zip(tiles) {
             with_rows!(I::DOT_ROWS.min(self.rows - first_row), |ROWS| enabled!(isa, {
                 self.prefetch_output(panel, first_row..first_row + ROWS);
-                let (blocks, tile) = (C::panel(&self.matrix, panel), tile.as_chunks::<ROWS>().0);
-                let mut sums = quantized_tile(isa, blocks, tile, || next_panel.fetch(lines));
-                self.finish::<I, C>(isa, panel, first_row, &mut sums, squared_spreads);
+                let mut sums =
+                    quantized_tile(isa, blocks(), tile.as_chunks::<ROWS>().0, || next_panel.fetch(lines));
+                self.finish(isa, panel, blocks, first_row, &mut sums, squared_spreads);
             }));
         }
     }
 
     #[inline(always)]
-    fn finish<I: Isa, C: Codes<'a>>(
+    fn finish<I: Isa, B: Iterator<Item: Scaled>>(
         &self,
         isa: I,
         panel: usize,
+        blocks: impl Fn() -> B,
         first_row: usize,
         sums: &mut [[I::Lanes; 2]],
         squared_spreads: Option<&[f32]>,
     ) {
         if let Some(squares) = squared_spreads {
             for (row, sums) in (first_row..).zip(&mut *sums) {
-                let squares = &squares[row * self.matrix.shape.groups()..];
-                add_margins(isa, C::panel(&self.matrix, panel), squares, sums);
+                add_margins(isa, blocks(), &squares[row * self.matrix.shape.groups()..], sums);
             }
         }
         self.write(isa, panel, first_row, sums);

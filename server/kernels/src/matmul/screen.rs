@@ -4,12 +4,12 @@
 //! it. The low four bits are then read only for the few panels whose bounds could matter.
 
 use crate::{
-    Cpu, Epilogue, Format, InstructionSet, Matrix, MatrixShape, PANEL_OUTPUTS,
-    isa::lanes::{self, Floats, LANES},
+    Cpu, Encoding, Epilogue, InstructionSet, Matrix, MatrixShape, PANEL_OUTPUTS,
+    isa::lanes::{self, LANES},
     isa::{Isa, with_isa},
     matmul::Product,
-    matmul::block::{Coarse, Codes, Split},
-    matmul::quantize::{GROUP, groups_in, quantize_tile},
+    matmul::block::{Coarse, Codes, Scaled, Split},
+    matmul::quantize::{GROUP, Group, groups_in, quantize_tile},
     matmul::tile::quantized_tile,
 };
 
@@ -20,15 +20,17 @@ const DEVIATIONS: f32 = 8.0;
 /// Of a weight's distance from its coarse level, which is any of -8 to 7.
 const REMAINDER_MEAN_SQUARE: f32 = 21.5;
 
-impl MatrixShape {
+impl<F: Into<Encoding> + Copy> MatrixShape<F> {
     /// Whether bounds would hold if this matrix were split. The rotation repeats the weights of a
     /// group that is mostly padding, so its low bits are not independent.
     pub fn can_be_screened(&self) -> bool {
-        self.format != Format::F32 && self.inputs.is_multiple_of(GROUP) && !self.bias
+        self.format.into() != Encoding::F32 && self.inputs.is_multiple_of(GROUP) && !self.bias
     }
+}
 
+impl MatrixShape<Encoding> {
     fn assert_screened(&self) {
-        assert!(self.format == Format::Q8Split && self.can_be_screened(), "{self:?} cannot be screened");
+        assert!(self.format == Encoding::Q8Split && self.can_be_screened(), "{self:?} cannot be screened");
     }
 }
 
@@ -61,9 +63,9 @@ fn squared_spreads(matrix: &Matrix, input: &[f32]) -> Vec<f32> {
 
 /// Turns one row's coarse products for a panel into bounds.
 #[inline(always)]
-pub(crate) fn add_margins<'a, I: Isa>(
+pub(crate) fn add_margins<I: Isa>(
     isa: I,
-    blocks: impl Iterator<Item = impl Codes<'a>>,
+    blocks: impl Iterator<Item = impl Scaled>,
     squared_spreads: &[f32],
     sums: &mut [I::Lanes; 2],
 ) {
@@ -83,7 +85,7 @@ pub(crate) fn add_margins<'a, I: Isa>(
 pub struct Refiner<'a> {
     set: InstructionSet,
     matrix: Matrix<'a>,
-    quantized: Vec<Floats>,
+    quantized: Vec<Group>,
 }
 
 impl<'a> Refiner<'a> {
@@ -103,17 +105,12 @@ impl<'a> Refiner<'a> {
 
     #[inline(always)]
     fn quantize<I: Isa>(&mut self, isa: I, row: &[f32]) {
-        quantize_tile(
-            isa,
-            &self.matrix,
-            row,
-            groups_in::<I>(&mut self.quantized, self.matrix.shape.groups()),
-        );
+        quantize_tile(isa, &self.matrix, row, groups_in(&mut self.quantized, self.matrix.shape.groups()));
     }
 
     #[inline(always)]
     fn multiply<I: Isa>(&mut self, isa: I, panel: usize, outputs: &mut [f32]) {
-        let groups = groups_in::<I>(&mut self.quantized, self.matrix.shape.groups());
+        let groups = groups_in(&mut self.quantized, self.matrix.shape.groups());
         let [sums] = quantized_tile(isa, Split::panel(&self.matrix, panel), groups.as_chunks::<1>().0, || ());
         for (sum, outputs) in sums.into_iter().zip(outputs.chunks_mut(LANES)) {
             lanes::store_trimmed(isa, sum, outputs);

@@ -5,7 +5,7 @@ use half::f16;
 use crate::{
     isa::lanes::{Floats, LANES},
     isa::{Isa, enabled},
-    matmul::block::Codes,
+    matmul::block::Scaled,
     matmul::quantize::Group,
     system::prefetch::prefetch,
 };
@@ -32,10 +32,10 @@ macro_rules! with_rows {
 pub(crate) use with_rows;
 
 #[inline(always)]
-pub(crate) fn quantized_tile<'a, I: Isa, const ROWS: usize>(
+pub(crate) fn quantized_tile<I: Isa, const ROWS: usize>(
     isa: I,
-    blocks: impl Iterator<Item = impl Codes<'a>>,
-    groups: &[[Group<I::Steps>; ROWS]],
+    blocks: impl Iterator<Item = impl Scaled>,
+    groups: &[[Group; ROWS]],
     mut before_block: impl FnMut(),
 ) -> [[I::Lanes; 2]; ROWS] {
     let mut sums = [[isa.splat(0.0); 2]; ROWS];
@@ -47,10 +47,10 @@ pub(crate) fn quantized_tile<'a, I: Isa, const ROWS: usize>(
 }
 
 #[inline(always)]
-pub(crate) fn add_block<'a, I: Isa, const ROWS: usize>(
+pub(crate) fn add_block<I: Isa, const ROWS: usize>(
     isa: I,
-    block: impl Codes<'a>,
-    rows: &[Group<I::Steps>; ROWS],
+    block: impl Scaled,
+    rows: &[Group; ROWS],
     sums: &mut [[I::Lanes; 2]; ROWS],
 ) {
     let dots = isa.dot(block, rows);

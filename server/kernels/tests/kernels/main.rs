@@ -2,6 +2,7 @@
 //! instruction set and thread count against the twin, bit for bit.
 
 mod attention;
+mod feedback;
 mod matmul;
 mod pool;
 mod rows;

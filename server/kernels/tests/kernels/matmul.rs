@@ -3,27 +3,41 @@ use tealight_kernels::*;
 use crate::{assert_close, bits, every_cpu, on_every_cpu, random};
 
 /// With each format's worst error, as a share of the two vectors' lengths over the root of their size.
-const FORMATS: [(Format, f64); 4] =
-    [(Format::Q8, 0.05), (Format::Q8Split, 0.05), (Format::Q4, 0.5), (Format::F32, 1e-5)];
+const FORMATS: [(Encoding, f64); 5] = [
+    (Encoding::Q8, 0.05),
+    (Encoding::Q8Split, 0.05),
+    (Encoding::Q6, 0.13),
+    (Encoding::Q4, 0.5),
+    (Encoding::F32, 1e-5),
+];
 const SHAPES: [(usize, usize); 6] = [(1, 1), (15, 7), (32, 64), (33, 65), (70, 200), (97, 129)];
 
 pub struct Packed {
-    shape: MatrixShape,
-    words: Vec<u32>,
+    shape: MatrixShape<Encoding>,
+    pub words: Vec<u32>,
 }
 
 impl Packed {
-    fn on(cpu: &mut Cpu, format: Format, weights: &[f32], inputs: usize, bias: Option<&[f32]>) -> Self {
+    fn on(cpu: &mut Cpu, format: Encoding, weights: &[f32], inputs: usize, bias: Option<&[f32]>) -> Self {
         let shape = MatrixShape { outputs: weights.len() / inputs, inputs, format, bias: bias.is_some() };
         let mut energy = ColumnEnergy::new(inputs);
         energy.add(weights);
-        let mut packer = MatrixPacker::balanced(shape, &energy, None);
+        Self::by(cpu, MatrixPacker::balanced(shape, &energy, None), shape, weights, bias)
+    }
+
+    pub fn by(
+        cpu: &mut Cpu,
+        mut packer: MatrixPacker,
+        shape: MatrixShape<Encoding>,
+        weights: &[f32],
+        bias: Option<&[f32]>,
+    ) -> Self {
         let mut bytes = [packer.head(), packer.panels(cpu, weights)].concat();
         packer.write_tail(bias.unwrap_or_default(), &mut bytes).unwrap();
         Self { shape, words: bytemuck::pod_collect_to_vec(&bytes) }
     }
 
-    pub fn new(format: Format, weights: &[f32], inputs: usize, bias: Option<&[f32]>) -> Self {
+    pub fn new(format: Encoding, weights: &[f32], inputs: usize, bias: Option<&[f32]>) -> Self {
         Self::on(&mut Cpu::new(InstructionSet::SCALAR, 1).unwrap(), format, weights, inputs, bias)
     }
 
@@ -48,7 +62,7 @@ impl Packed {
     }
 }
 
-fn naive(weights: &[f32], input: &[f32], inputs: usize) -> Vec<f64> {
+pub fn naive(weights: &[f32], input: &[f32], inputs: usize) -> Vec<f64> {
     let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
     input
         .chunks(inputs)
@@ -74,6 +88,15 @@ fn products_match_on_odd_shapes() {
                 error * typical_product(&weights, &input, inputs),
             );
         }
+    }
+}
+
+/// So many rows have each panel unpacked beforehand.
+#[test]
+fn a_row_has_the_same_bits_in_a_long_prompt() {
+    for (format, _) in FORMATS {
+        let (packed, input) = (Packed::new(format, &random(1, 40 * 70), 70, None), random(2, 101 * 70));
+        assert_eq!(bits(&packed.product(&input)[98 * 40..]), bits(&packed.product(&input[98 * 70..])));
     }
 }
 
@@ -157,7 +180,7 @@ fn gates_apply_their_activation() {
         let gate: Vec<f32> =
             random(1, 17).iter().map(|gate| gate * 6.0).chain([0.0, 200.0, -200.0, -1e6]).collect();
         let up = random(2, 21);
-        let packed = Packed::new(Format::F32, &interleave_gated(&gate, &up, 1), 1, None);
+        let packed = Packed::new(Encoding::F32, &interleave_gated(&gate, &up, 1), 1, None);
         let expected: Vec<f64> =
             gate.iter().zip(&up).map(|(&gate, &up)| formula(gate.into()) * f64::from(up)).collect();
         assert_close(&packed.times(&[1.0], Output::Gated(activation), &[0.0; 21]), &expected, 2e-5);
@@ -172,7 +195,7 @@ fn ungated_outputs_apply_their_nonlinearity() {
         x * (0.5 + area / std::f64::consts::TAU.sqrt())
     };
     let inputs: Vec<f32> = (-70..70).map(|step| step as f32 / 10.0).chain([200.0, -200.0, -1e12]).collect();
-    let packed = Packed::new(Format::F32, &inputs, 1, None);
+    let packed = Packed::new(Encoding::F32, &inputs, 1, None);
     for (nonlinearity, formula) in [
         (Nonlinearity::Gelu, gelu as fn(f64) -> f64),
         (Nonlinearity::Relu, |x| x.max(0.0)),
@@ -221,5 +244,5 @@ fn any_bytes_are_safe_to_multiply() {
 #[test]
 #[should_panic = "assertion"]
 fn an_output_of_the_wrong_size_is_refused() {
-    Packed::new(Format::Q8, &random(1, 33 * 8), 8, None).times(&[0.0; 8], Output::Store, &[0.0; 32]);
+    Packed::new(Encoding::Q8, &random(1, 33 * 8), 8, None).times(&[0.0; 8], Output::Store, &[0.0; 32]);
 }

@@ -19,13 +19,13 @@ fn uneven(seed: u64, rows: usize) -> Vec<f32> {
 fn splitting_changes_no_bit_of_a_product() {
     let (weights, input) = (uneven(1, OUTPUTS), uneven(2, 7));
     let [whole, split] =
-        [Format::Q8, Format::Q8Split].map(|format| Packed::new(format, &weights, INPUTS, None));
+        [Encoding::Q8, Encoding::Q8Split].map(|format| Packed::new(format, &weights, INPUTS, None));
     assert_eq!(bits(&split.product(&input)), bits(&whole.product(&input)));
 }
 
 #[test]
 fn bounds_lie_eight_deviations_above_the_products() {
-    let (packed, input) = (Packed::new(Format::Q8Split, &uneven(1, OUTPUTS), INPUTS, None), uneven(2, 13));
+    let (packed, input) = (Packed::new(Encoding::Q8Split, &uneven(1, OUTPUTS), INPUTS, None), uneven(2, 13));
     let bounds_for = |sign: f32| {
         let input: Vec<f32> = input.iter().map(|value| value * sign).collect();
         on_every_cpu(|cpu| {
@@ -47,7 +47,7 @@ fn bounds_lie_eight_deviations_above_the_products() {
 
 #[test]
 fn refining_gives_the_bits_of_the_product() {
-    let (packed, input) = (Packed::new(Format::Q8Split, &uneven(1, OUTPUTS), INPUTS, None), uneven(2, 1));
+    let (packed, input) = (Packed::new(Encoding::Q8Split, &uneven(1, OUTPUTS), INPUTS, None), uneven(2, 1));
     let refined = on_every_cpu(|cpu| {
         let (mut refiner, mut outputs) =
             (Refiner::new(cpu.instruction_set(), packed.matrix(), &input), vec![0.0; OUTPUTS]);
@@ -62,7 +62,7 @@ fn refining_gives_the_bits_of_the_product() {
 #[test]
 #[should_panic(expected = "cannot be screened")]
 fn a_matrix_with_a_padded_group_is_not_screened() {
-    let packed = Packed::new(Format::Q8Split, &random(1, 2 * (GROUP + 1)), GROUP + 1, None);
+    let packed = Packed::new(Encoding::Q8Split, &random(1, 2 * (GROUP + 1)), GROUP + 1, None);
     let mut cpu = Cpu::new(InstructionSet::SCALAR, 1).unwrap();
     cpu.screen(&packed.matrix(), &random(2, GROUP + 1), &mut [0.0; 2]);
 }

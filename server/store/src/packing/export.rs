@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use tealight_engine::KvPrecision;
 use tealight_prompt::Chat;
 
 use crate::Prepared;
@@ -45,7 +46,12 @@ impl Destination {
     }
 
     /// Copies `pack`. Openings, if given, replace those that it has.
-    pub fn fill(self, pack: &Prepared, openings: &[Chat]) -> Result<Manifest> {
+    pub fn fill(
+        self,
+        pack: &Prepared,
+        openings: &[Chat],
+        kv_precision: Option<KvPrecision>,
+    ) -> Result<Manifest> {
         let (model, original) = (&pack.name, Manifest::read(&pack.folder.join(MANIFEST_FILE))?);
         require_space(&self.path, original.size())?;
         let mut entries = original.entries().to_vec();
@@ -58,7 +64,7 @@ impl Destination {
             entry.copy(&pack.folder.join(&entry.path), &self.partial.join(&entry.path))?;
         }
         if !openings.is_empty() {
-            bake(model, &self.partial, openings)?;
+            bake(model, &self.partial, openings, kv_precision)?;
             entries.push(Entry::describe(&self.partial, WARM_PACK)?);
         }
         let manifest = Manifest::new(model, &original.revision, entries)?;

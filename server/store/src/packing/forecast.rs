@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tealight_engine::{Design, Model, Precision};
+use tealight_engine::{Design, KvPrecision, Model, Rounding, WeightPrecision};
 use tealight_prompt::Prompter;
 
 use super::plan;
@@ -27,16 +27,19 @@ pub struct Forecast {
     /// Zero until it has been made.
     pub prompt: u64,
     pub warm: u64,
-    /// Whether a rough pack has still to be made in memory, to calibrate the real one.
-    pub needs_calibration: bool,
+    /// The memory that calibration takes, if the pack has still to be made.
+    pub calibration: u64,
+    /// What its keys and values take unless it is told otherwise. `None` for a remote pack.
+    pub kv_precision: Option<KvPrecision>,
 }
 
 impl Forecast {
-    pub fn of_unpacked(design: &Design, precision: Precision) -> Self {
+    pub fn of_unpacked(design: &Design, rounding: &Rounding) -> Self {
         Self {
             design: Some(design.clone()),
-            weights: design.packed_size(precision),
-            needs_calibration: precision != Precision::F32,
+            weights: design.packed_size(rounding.precision),
+            calibration: design.calibration_bytes(rounding),
+            kv_precision: Some(rounding.precision.usual_kv()),
             ..Self::default()
         }
     }
@@ -61,13 +64,13 @@ impl Forecast {
 }
 
 impl Prepared {
-    pub(super) fn design(&self) -> Result<(Design, Precision)> {
+    pub(super) fn design(&self) -> Result<(Design, WeightPrecision)> {
         Design::of_pack(&self.weights_pack())
             .map_err(|error| StoreError::unusable(self.folder.display(), error))
     }
 
     /// Checks the header of each pack. A pack cannot be converted, so another precision than `wanted` is refused.
-    pub fn forecast(&self, wanted: Option<Precision>) -> Result<Forecast> {
+    pub fn forecast(&self, wanted: Option<WeightPrecision>) -> Result<Forecast> {
         let unusable = |error: &dyn std::fmt::Display| StoreError::unusable(self.folder.display(), error);
         let ((design, precision), warm) = (self.design()?, self.warm_pack());
         if let Some(wanted) = wanted.filter(|wanted| *wanted != precision) {
@@ -83,7 +86,8 @@ impl Prepared {
             weights: size(&self.weights_pack())?,
             prompt: size(&self.prompt_pack())?,
             warm: warm.as_deref().map_or(Ok(0), size)?,
-            needs_calibration: false,
+            calibration: 0,
+            kv_precision: Model::open(&self.weights_pack()).ok().map(|model| model.kv_precision()),
         })
     }
 }
@@ -91,12 +95,12 @@ impl Prepared {
 impl Store {
     /// Refuses local files that no load could serve. It reads no weights and uses no network, so it can run at
     /// start. `None` if the model has yet to be downloaded, or its place in the cache needs mending.
-    pub fn forecast(&self, source: &Source, precision: Option<Precision>) -> Result<Option<Forecast>> {
+    pub fn forecast(&self, source: &Source, precision: Option<WeightPrecision>) -> Result<Option<Forecast>> {
         let Some((located, adapter)) = self.locate_parts_offline(source)? else { return Ok(None) };
         let (name, is_pack) = (located.name()?, located.manifest().is_some_and(layout::is_pack));
         let of_cached =
             |stored| Prepared::in_cache(name.clone(), stored, Duration::ZERO).forecast(precision).ok();
-        let recipe = Recipe { precision: precision.unwrap_or_default(), adapter };
+        let recipe = Recipe::new(precision, adapter, !self.cache.durable);
         match located {
             Located::Remote(remote) => {
                 let kind = if is_pack { FILES.into() } else { recipe.kind() };
@@ -114,7 +118,7 @@ impl Store {
                     return Ok(Some(forecast));
                 }
                 let design = plan::check(&name, &folder.path, &folder.paths()?, &recipe)?;
-                Ok(Some(Forecast::of_unpacked(&design, recipe.precision)))
+                Ok(Some(Forecast::of_unpacked(&design, &recipe.rounding)))
             }
         }
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use tealight_engine::Precision;
+use tealight_engine::WeightPrecision;
 
 use self::forecast::Forecast;
 use self::plan::Plan;
@@ -37,7 +37,7 @@ impl Store {
     pub async fn prepare<F>(
         &self,
         source: &Source,
-        precision: Option<Precision>,
+        precision: Option<WeightPrecision>,
         vet: impl Fn(Forecast) -> F,
     ) -> Result<Prepared>
     where
@@ -45,7 +45,7 @@ impl Store {
     {
         let (located, adapter) = self.locate_parts(source).await?;
         let adapter_time = adapter.as_ref().map_or(Duration::ZERO, |adapter| adapter.download_time);
-        let recipe = Recipe { precision: precision.unwrap_or_default(), adapter };
+        let recipe = Recipe::new(precision, adapter, !self.cache.durable);
         let (name, is_pack) =
             (recipe.name(&located.name()?), located.manifest().is_some_and(layout::is_pack));
         let vet = |forecast| vet(forecast).map_err(|error| StoreError::unusable(&name, error));
@@ -68,7 +68,7 @@ impl Store {
     pub(crate) async fn intact_pack(
         &self,
         source: &Source,
-        precision: Option<Precision>,
+        precision: Option<WeightPrecision>,
     ) -> Result<Prepared> {
         let prepare = || self.prepare(source, precision, async |_| Ok(()));
         let pack = prepare().await?;
@@ -146,7 +146,7 @@ async fn plan_ahead<F: Future<Output = Result<()>>>(
     vet: &impl Fn(Forecast) -> F,
 ) -> Result<Option<Plan>> {
     let (forecast, plan) = if layout::lone_gguf(&manifest.paths()).is_some() {
-        (Forecast::of_unpacked(&preview::design(&remote, &manifest).await?, recipe.precision), None)
+        (Forecast::of_unpacked(&preview::design(&remote, &manifest).await?, &recipe.rounding), None)
     } else {
         let plan = Plan::new(&manifest.model, &folder, manifest.paths(), recipe).await?;
         (plan.forecast(), Some(plan))

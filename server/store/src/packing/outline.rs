@@ -1,6 +1,6 @@
 //! What a model is, found without packing it.
 
-use tealight_engine::{Design, Precision};
+use tealight_engine::{Design, WeightPrecision};
 
 use super::forecast::Forecast;
 use super::{design, plan, preview};
@@ -14,7 +14,7 @@ pub struct Outline {
     pub name: String,
     pub design: Design,
     /// `None` unless the source is a pack.
-    pub pack: Option<(Precision, Forecast)>,
+    pub pack: Option<(WeightPrecision, Forecast)>,
 }
 
 impl Store {

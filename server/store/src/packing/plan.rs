@@ -4,9 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use tealight_engine::{
-    Design, EncoderConfig, Gguf, GgufHeader, Model, PackError, Precision, Safetensors, Weights,
-};
+use tealight_engine::{Design, EncoderConfig, Gguf, GgufHeader, Model, PackError, Safetensors, Weights};
 
 use super::forecast::Forecast;
 use super::recipe::Recipe;
@@ -17,7 +15,7 @@ use crate::disk::task::blocking;
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::Check;
 use crate::manifest::layout::{self, PROMPT_PACK, SINGLE_WEIGHTS, TOKENIZER, WEIGHTS_PACK};
-use tealight_prompt::Sources;
+use tealight_prompt::{Chat, Prompter, Sources};
 
 /// All that can be settled without the weights, so that a model is refused before they are fetched.
 pub struct Plan {
@@ -65,29 +63,49 @@ impl Plan {
         let merged = self.recipe.adapter.as_ref().map(|adapter| adapter.forecast(&self.design));
         Forecast {
             prompt: self.prompt.len() as u64,
-            ..Forecast::of_unpacked(merged.as_ref().unwrap_or(&self.design), self.recipe.precision)
+            ..Forecast::of_unpacked(merged.as_ref().unwrap_or(&self.design), &self.recipe.rounding)
         }
     }
 
     /// Packs the weights in `folder`, and returns the names of the files written to `out`.
     pub fn write(&self, folder: &Path, out: &Path) -> Result<Vec<String>> {
-        let (name, Recipe { precision, adapter }) = (self.recipe.name(&self.model), &self.recipe);
-        if matches!(self.weights, Checkpoint::Gguf(_)) && *precision == Precision::Q4 {
-            tracing::warn!("q4 rounds a quantized GGUF file a second time; q8 is far more accurate");
+        let (name, Recipe { mut rounding, adapter }) = (self.recipe.name(&self.model), self.recipe.clone());
+        let precision = rounding.precision;
+        if self.recipe.is_hurried() {
+            tracing::warn!(
+                "on Lambda, {precision} is packed without error feedback; `tealight pack` is more accurate"
+            );
+        }
+        if matches!(self.weights, Checkpoint::Gguf(_)) && precision.is_below_8_bits() {
+            tracing::warn!("{precision} rounds a quantized GGUF file a second time; q8 is more accurate");
         }
         adapter.iter().try_for_each(|adapter| adapter.folder.check(Check::Hashes))?;
+        require_space(out, self.forecast().weights + self.prompt.len() as u64)?;
+        let prompt = out.join(PROMPT_PACK);
+        fs::write(&prompt, &self.prompt).writing(&prompt)?;
+        if rounding.has_feedback() {
+            rounding.opening =
+                opening(&Prompter::open(&prompt).map_err(|error| StoreError::unusable(&name, error))?);
+        }
         let pack = |design: &Design, weights: &dyn Weights| {
-            require_space(out, design.packed_size(*precision) + self.prompt.len() as u64)?;
             tracing::info!("packing {name} at {precision}");
             write_file(&name, &out.join(WEIGHTS_PACK), |file| {
-                design.pack(weights, *precision, file, &progress::reporter(&name))
+                design.pack(weights, &rounding, file, &progress::reporter(&name))
             })
         };
         self.weights.open(&self.model, folder, |weights| self.recipe.apply(&self.design, weights, pack))?;
-        let prompt = out.join(PROMPT_PACK);
-        fs::write(&prompt, &self.prompt).writing(&prompt)?;
         Ok(vec![PROMPT_PACK.into(), WEIGHTS_PACK.into()])
     }
+}
+
+/// The tokens that the model's conversations begin with, if it has a template.
+fn opening(prompter: &Prompter) -> Vec<u32> {
+    let mut tokens = prompter.prefix(&Chat::default()).unwrap_or_default();
+    if prompter.reads_clock(&Chat::default()) {
+        // A pack must not depend on the day.
+        tokens.truncate(1);
+    }
+    tokens
 }
 
 fn read(
@@ -111,7 +129,7 @@ fn read(
         let has_tokenizer = design.encoder().is_none() || paths.iter().any(|path| path == TOKENIZER);
         (design, if has_tokenizer { Sources::read(folder) } else { Sources::read_vocab(folder) }, checkpoint)
     };
-    design.check_precision(recipe.precision).map_err(|error| StoreError::unusable(model, error))?;
+    design.check_precision(recipe.rounding.precision).map_err(|error| StoreError::unusable(model, error))?;
     let mut sources = sources.map_err(|error| StoreError::unusable(model, error))?;
     if let Some(adapter) = &recipe.adapter {
         sources = adapter.overlay(sources, &design)?;

@@ -1,6 +1,6 @@
 //! What is done to a model's files to make its pack, and so what tells one of its packs from another.
 
-use tealight_engine::{Design, Precision, Weights};
+use tealight_engine::{Design, Rounding, WeightPrecision, Weights};
 
 use crate::error::Result;
 use crate::manifest::hash;
@@ -8,11 +8,22 @@ use crate::sources::adapter::Adapter;
 
 #[derive(Clone)]
 pub struct Recipe {
-    pub precision: Precision,
+    pub rounding: Rounding,
     pub adapter: Option<Adapter>,
 }
 
 impl Recipe {
+    /// A function on Lambda packs at each cold start, and has no time for error feedback.
+    pub fn new(precision: Option<WeightPrecision>, adapter: Option<Adapter>, is_on_lambda: bool) -> Self {
+        let mut rounding = Rounding::new(precision.unwrap_or_default());
+        rounding.feedback &= !is_on_lambda;
+        Self { rounding, adapter }
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.rounding.precision.is_below_8_bits() && !self.rounding.has_feedback()
+    }
+
     /// Gives `work` the model that is to be packed.
     pub fn apply<T>(
         &self,
@@ -30,7 +41,8 @@ impl Recipe {
     pub fn kind(&self) -> String {
         let (weights, prompt) = (tealight_engine::PACK_VERSION, tealight_prompt::PACK_VERSION);
         let adapter = self.adapter.as_ref().map(|adapter| format!("-{}", adapter.id));
-        format!("{}-v{weights}.{prompt}{}", self.precision, adapter.unwrap_or_default())
+        let haste = if self.is_hurried() { "-hurried" } else { "" };
+        format!("{}{haste}-v{weights}.{prompt}{}", self.rounding.precision, adapter.unwrap_or_default())
     }
 
     /// The version within that slot, given that of the model's files.

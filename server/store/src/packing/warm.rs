@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use tealight_engine::{EngineOptions, bake_prefixes};
+use tealight_engine::{EngineOptions, KvPrecision, bake_prefixes};
 use tealight_prompt::{Chat, Prompter};
 
 use super::plan::{open_model, write_file};
 use crate::error::{Result, StoreError};
 use crate::manifest::layout::{PROMPT_PACK, WARM_PACK};
 
-pub fn bake(model: &str, pack: &Path, openings: &[Chat]) -> Result<()> {
+pub fn bake(model: &str, pack: &Path, openings: &[Chat], kv_precision: Option<KvPrecision>) -> Result<()> {
     let prompter =
         Prompter::open(&pack.join(PROMPT_PACK)).map_err(|error| StoreError::unusable(model, error))?;
     let tokenize = |(number, opening): (usize, &Chat)| {
@@ -24,5 +24,8 @@ pub fn bake(model: &str, pack: &Path, openings: &[Chat]) -> Result<()> {
         );
     }
     let (weights, threads) = (open_model(pack)?, EngineOptions::default().threads);
-    write_file(model, &pack.join(WARM_PACK), |file| bake_prefixes(weights, &prefixes, threads, file))
+    write_file(model, &pack.join(WARM_PACK), |file| {
+        let kv_precision = kv_precision.unwrap_or(weights.kv_precision());
+        bake_prefixes(weights.with_kv_precision(kv_precision)?, &prefixes, threads, file)
+    })
 }

@@ -23,7 +23,7 @@ async fn the_report_needs_no_weights_and_foretells_the_pack() {
     for source in [HUB_ID, S3_URL, "model", "clean"] {
         let report = inspect(&scene, source).await;
         let facts = "Architecture llama\nParameters 1,771,008\nContext 1,024 tokens\n\
-                     Memory per 1,000 tokens 2.05 MB\n";
+                     Memory per 1,000 tokens 1.09 MB at q8, 2.05 MB at f16\n";
         assert_says(&report, &[facts, &row]);
         assert_eq!(report.contains("\nf32 "), source != "clean", "{report}");
     }
@@ -40,14 +40,14 @@ async fn a_configuration_alone_gives_the_lambda_memory() {
     assert_says(&report, &["Parameters 3,075,098,624", "2,048 tokens Lambda memory, 65,536 tokens"]);
     assert_says(&report, &["\nf32 12.30 GB does not fit does not fit\n"]);
 
-    // 1,024 more tokens take 72 MiB.
+    // 1,024 more tokens take 37.1 MiB.
     let mut settings = Vec::new();
     for tokens in [1024, 2048] {
         let report = inspect(&scene, &format!("bare --max-model-len {tokens}")).await;
         let row = report.lines().find(|line| line.starts_with("q4")).unwrap();
         settings.push(row.split(' ').nth(3).unwrap().parse::<u32>().unwrap());
     }
-    assert_eq!(settings[1] - settings[0], 72);
+    assert!((37..=38).contains(&(settings[1] - settings[0])), "{settings:?}");
     assert_says(&scene.fails("inspect bare --max-model-len 70000").await, &["70000", "65536"]);
 
     tiny::write_json(&scene.path("bare"), "config.json", json!({"model_type": "gpt2"}));
