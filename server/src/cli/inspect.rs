@@ -37,7 +37,7 @@ pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow:
     for (precision, forecast) in pack.clone().map_or_else(choices, |only| vec![only]) {
         let settings = columns.iter().map(|&tokens| {
             let beside = match design {
-                Design::Language(config) => kv_bytes(config, forecast.kv_precision, tokens),
+                Design::Language(_) => kv_bytes(forecast.kv_bytes_per_token, tokens),
                 _ => design.encoder().map_or(0, |config| config.further_bytes(tokens) as u64),
             };
             footprint(&forecast).function_mb(beside).map_or("does not fit".into(), |mb| format!("{mb} MB"))

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::anyhow;
 use tealight_engine::{
-    Design, Engine, EngineOptions, Events, KvPrecision, Model, ModelConfig, Request, StartError, SubmitError,
+    Design, Engine, EngineOptions, Events, KvPrecision, Model, Request, StartError, SubmitError,
 };
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
@@ -36,8 +36,7 @@ pub fn footprint(forecast: &Forecast) -> Footprint {
     Footprint { mapped: forecast.mapped_bytes(), allocated }
 }
 
-pub fn kv_bytes(config: &ModelConfig, precision: Option<KvPrecision>, tokens: usize) -> u64 {
-    let per_token = config.kv_bytes_per_token_at(precision.unwrap_or(KvPrecision::F16));
+pub fn kv_bytes(per_token: usize, tokens: usize) -> u64 {
     (tokens.next_multiple_of(PAGE_TOKENS) as u64).saturating_mul(per_token as u64)
 }
 
@@ -51,8 +50,11 @@ impl Load for LanguageModel {
         if let Some(asked) = asked.filter(|&asked| asked > limit) {
             return Err(with_remedy(StartError::ContextTooLong { asked, limit }));
         }
-        let precision = site.resources.options.kv_precision.or(forecast.kv_precision);
-        Ok((footprint(forecast), kv_bytes(config, precision, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
+        let per_token = match site.resources.options.kv_precision {
+            Some(KvPrecision::F16) => config.kv_bytes_per_token(),
+            _ => forecast.kv_bytes_per_token,
+        };
+        Ok((footprint(forecast), kv_bytes(per_token, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
     }
 
     async fn open(site: &Site, files: &Prepared, name: &str) -> anyhow::Result<Self> {
@@ -114,13 +116,18 @@ async fn start_engine(files: &Prepared, resources: &Resources) -> anyhow::Result
             Reading::OnDemand => {}
         }
         let kv_precision = asked_kv.unwrap_or(model.kv_precision());
-        let model = model.with_kv_precision(kv_precision)?;
+        let model = model.with_kv_precision(kv_precision, &compute)?;
+        if model.kv_precision() != kv_precision {
+            tracing::warn!(
+                "keys and values stay in f16, since 8 bits would be no smaller or too coarse here"
+            );
+        }
         let (precision, kv_precision) = (model.weight_precision(), model.kv_precision());
         if let Some(path) = &engine_options.warm_prefixes
             && Model::kv_precision_of_prefixes(path)? != kv_precision
         {
             tracing::warn!(
-                "the warm prefixes are computed again at each start; pack them with --kv-precision {kv_precision}"
+                "the warm prefixes are computed again at each start; pack with --warm and --kv-precision {kv_precision}"
             );
         }
         anyhow::Ok((

@@ -23,15 +23,11 @@ struct Header {
     model: Checksum,
     /// Each is a whole number of pages.
     prefixes: Vec<Vec<u32>>,
-    /// Before format version 3, it is f16.
-    kv_precision: Option<KvPrecision>,
+    /// `None` for pages in f16.
+    key_frames: Option<Checksum>,
 }
 
 impl Header {
-    fn kv_precision(&self) -> KvPrecision {
-        self.kv_precision.unwrap_or(KvPrecision::F16)
-    }
-
     fn data_len(&self, model: &Model) -> usize {
         let pages: usize = self.prefixes.iter().map(|tokens| tokens.len() / PAGE_TOKENS).sum();
         pages * model.kv_page_bytes()
@@ -46,14 +42,14 @@ impl Model {
 
     /// A model that has another computes the prefixes again when its engine starts.
     pub fn kv_precision_of_prefixes(path: &Path) -> Result<KvPrecision, PackError> {
-        Ok(Container::open::<Header>(KIND, path)?.0.kv_precision())
+        Ok(Container::open::<Header>(KIND, path)?.0.key_frames.map_or(KvPrecision::F16, |_| KvPrecision::Q8))
     }
 }
 
 /// Writes all that comes before the pages of `prefixes`.
 pub(crate) fn write_head(model: &Model, prefixes: &[Vec<u32>], out: &mut dyn Write) -> io::Result<()> {
-    let kv_precision = Some(model.kv_precision());
-    let header = Header { model: model.fingerprint(), prefixes: prefixes.to_vec(), kv_precision };
+    let key_frames = model.key_frames_checksum();
+    let header = Header { model: model.fingerprint(), prefixes: prefixes.to_vec(), key_frames };
     container::write_head(KIND, &header, header.data_len(model), out)
 }
 
@@ -66,7 +62,7 @@ pub(crate) fn restore<C: DerefMut<Target = Cpu>>(
     borrow_cpu: impl Fn() -> C,
 ) -> Result<(), PackError> {
     let (header, container) = Container::open::<Header>(KIND, path)?;
-    let has_our_pages = header.kv_precision() == model.kv_precision();
+    let has_our_pages = header.key_frames == model.key_frames_checksum();
     let is_known = |&token: &u32| (token as usize) < model.config().vocab_size;
     if header.model != model.fingerprint()
         || has_our_pages && header.data_len(model) != container.data().len()

@@ -74,7 +74,7 @@ impl Layout {
         Self { key_frames, layers, final_norm, head, embedding, sections }
     }
 
-    /// What every step reads, in the order in which the first needs it. A tied head is also the embedding.
+    /// All but an embedding that is only looked up, in the order in which a first step needs it.
     pub fn working_set(&self) -> [Range<usize>; 2] {
         let (layers, head) = (0..self.head.bytes.start, self.head.bytes.clone());
         if self.embedding.index == self.head.index { [head, layers] } else { [layers, head] }

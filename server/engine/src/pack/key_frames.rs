@@ -5,11 +5,11 @@
 
 use tealight_kernels::{KeyFrame, KvLayer, PAGE_TOKENS};
 
-use super::KvPrecision;
+use super::{KvPrecision, WeightPrecision};
 use crate::families::{ModelConfig, Rope};
 
 impl ModelConfig {
-    /// In f16.
+    /// In f16, which is the most that a model of this configuration takes.
     pub fn kv_bytes_per_token(&self) -> usize {
         self.kv_bytes_per_token_at(KvPrecision::F16)
     }
@@ -20,6 +20,12 @@ impl ModelConfig {
         let in_8_bits = precision == KvPrecision::Q8 && self.has_smaller_kv_in_8_bits();
         let page_bytes = if in_8_bits { layer.page_bytes_in_8_bits() } else { layer.page_bytes() };
         self.layers.len() * page_bytes / PAGE_TOKENS
+    }
+
+    /// For a pack that has yet to be made. Where queries and keys have biases, any layer may stay in f16.
+    pub fn likely_kv_bytes_per_token(&self, weights: WeightPrecision) -> usize {
+        let is_in_f16 = weights == WeightPrecision::F32 || self.qkv_bias;
+        self.kv_bytes_per_token_at(if is_in_f16 { KvPrecision::F16 } else { KvPrecision::Q8 })
     }
 
     pub(crate) fn has_smaller_kv_in_8_bits(&self) -> bool {

@@ -36,7 +36,8 @@ pub struct Model {
     header: Header<ModelConfig>,
     pub(crate) container: Container,
     pub(crate) layout: Layout,
-    pub(crate) kv_layers: Vec<KvLayer>,
+    key_frames: Vec<f32>,
+    kv_layers: Vec<KvLayer>,
 }
 
 impl Model {
@@ -56,9 +57,14 @@ impl Model {
         let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
         let layout = Layout::of_version(&config, precision, container.version);
         container.prepare_for(layout.sections.bytes, pack)?;
-        let mut model =
-            Self { header: Header { config, precision }, container, layout, kv_layers: Vec::new() };
-        model.kv_layers = model.config().kv_layers(model.key_frames());
+        let mut model = Self {
+            header: Header { config, precision },
+            container,
+            layout,
+            key_frames: Vec::new(),
+            kv_layers: Vec::new(),
+        };
+        model.use_key_frames(model.stored_key_frames().into());
         Ok(model)
     }
 
@@ -96,7 +102,17 @@ impl Model {
         KvCache::of_layers(self.kv_layers.clone(), pages)
     }
 
-    pub(crate) fn key_frames(&self) -> &[f32] {
+    pub(crate) fn use_key_frames(&mut self, frames: Vec<f32>) {
+        (self.kv_layers, self.key_frames) = (self.config().kv_layers(&frames), frames);
+    }
+
+    /// Pages in 8 bits mean nothing in another frame. `None` in f16.
+    pub(crate) fn key_frames_checksum(&self) -> Option<Checksum> {
+        let bytes: &[u8] = bytemuck::cast_slice(&self.key_frames);
+        (self.kv_precision() == KvPrecision::Q8).then(|| Sha256::digest(bytes).into())
+    }
+
+    pub(crate) fn stored_key_frames(&self) -> &[f32] {
         bytemuck::cast_slice(&self.container.data()[self.layout.key_frames.clone()])
     }
 

@@ -59,11 +59,6 @@ impl WeightPrecision {
     pub fn is_below_8_bits(self) -> bool {
         matches!(self, Self::Q6 | Self::Q4)
     }
-
-    /// What a new pack of this precision uses, unless it is told otherwise.
-    pub fn usual_kv(self) -> KvPrecision {
-        if self == Self::F32 { KvPrecision::F16 } else { KvPrecision::Q8 }
-    }
 }
 
 impl From<Precision> for WeightPrecision {

@@ -10,11 +10,10 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tealight_kernels::{Attention, Cpu, KeyFrame, KvCache, KvLayer, PAGE_TOKENS, Span};
 
-use super::fastest_cpu;
 use crate::families::ModelConfig;
 use crate::forward::{Batch, Decoder, EncoderInput, Probe, Scratch, encoder};
 use crate::pack::sections::Projection;
-use crate::pack::{EncoderModel, KvPrecision, Model, PackError};
+use crate::pack::{EncoderModel, Model, PackError};
 
 /// Balancing by this many lowers SmolLM2-135M's error by a quarter at q8, and by two fifths at q4.
 const PROBE_TOKENS: usize = KeyFrame::POSITIONS;
@@ -23,7 +22,7 @@ const PROBE_PAGES: usize = PROBE_TOKENS / PAGE_TOKENS;
 const WORST_KV_ERROR: f32 = 0.03;
 
 #[derive(Default)]
-pub(super) struct Calibration {
+pub(crate) struct Calibration {
     /// The mean magnitude of each input, for each projection.
     input_sizes: HashMap<usize, Vec<f32>>,
     pub key_frames: Vec<f32>,
@@ -74,22 +73,6 @@ impl Calibration {
     pub fn input_sizes(&self, projection: &Projection) -> Option<&[f32]> {
         let sizes = self.input_sizes.get(&projection.index)?;
         sizes.iter().all(|size| size.is_finite()).then_some(sizes)
-    }
-}
-
-impl Model {
-    /// A pack in f32, or of a format version before 3, does not know its keys. For 8 bits they are measured now,
-    /// which takes as long as a prompt of 128 tokens.
-    pub fn with_kv_precision(mut self, precision: KvPrecision) -> Result<Self, PackError> {
-        if precision != self.kv_precision() {
-            let frames = match (precision, self.key_frames()) {
-                (KvPrecision::F16, _) => Vec::new(),
-                (KvPrecision::Q8, []) => Calibration::of_decoder(&self, &mut fastest_cpu()?)?.key_frames,
-                (KvPrecision::Q8, stored) => stored.into(),
-            };
-            self.kv_layers = self.config().kv_layers(&frames);
-        }
-        Ok(self)
     }
 }
 

@@ -11,7 +11,7 @@ use std::io::{self, Write};
 
 use tealight_kernels::{Cpu, InstructionSet, MappedFile};
 
-use self::calibration::Calibration;
+pub(crate) use self::calibration::Calibration;
 use self::rehearsal::Rehearsal;
 use self::tensors::Checkpoint;
 pub use self::warm::bake_prefixes;
@@ -135,11 +135,11 @@ impl Design {
         })?;
         writer.calibration = Some(match self {
             Self::Encoder(_) => Calibration::of_encoder(&EncoderModel::in_memory(rough)?, &mut writer.cpu)?,
-            Self::Language(config) => {
+            Self::Language(_) => {
                 let mut model = Model::in_memory(rough)?;
                 let calibration = Calibration::of_decoder(&model, &mut writer.cpu)?;
                 if rounding.has_feedback() {
-                    model.kv_layers = config.kv_layers(&calibration.key_frames);
+                    model.use_key_frames(calibration.key_frames.clone());
                     let progress = phase(rough_end, texts_end);
                     writer.rehearsal =
                         Some(Rehearsal::new(model, &rounding.opening, &mut writer.cpu, &progress)?);

@@ -3,6 +3,7 @@
 mod compute;
 mod encoder;
 mod job;
+mod kv_precision;
 mod outbox;
 mod request;
 mod shared;

@@ -5,9 +5,12 @@ use tealight_engine::*;
 
 use crate::support::*;
 
+fn at(model: Model, precision: KvPrecision) -> Model {
+    model.with_kv_precision(precision, &Compute::new(InstructionSet::fastest(), 1).unwrap()).unwrap()
+}
+
 fn scores(model: Model, precision: KvPrecision) -> Vec<f32> {
-    let engine =
-        Engine::start(model.with_kv_precision(precision).unwrap(), EngineOptions::default()).unwrap();
+    let engine = Engine::start(at(model, precision), EngineOptions::default()).unwrap();
     logprobs(&engine, &tokens(1, 400))
 }
 
@@ -53,7 +56,7 @@ fn only_a_layer_that_large_biases_would_spoil_stays_in_f16() {
         }
     }
     let pack = packed(&config, &tensors, F32).unwrap();
-    let model = open(&pack).unwrap().with_kv_precision(KvPrecision::Q8).unwrap();
+    let model = at(open(&pack).unwrap(), KvPrecision::Q8);
     let [least, most] =
         [KvPrecision::Q8, KvPrecision::F16].map(|precision| config.kv_bytes_per_token_at(precision));
     assert_eq!(model.kv_bytes_per_token(), (least + most) / 2);
@@ -64,7 +67,7 @@ fn only_a_layer_that_large_biases_would_spoil_stays_in_f16() {
 #[test]
 fn prefixes_that_were_baked_at_the_other_precision_are_computed_again() {
     let (pack, prefixes) = (WIDE.packed(Q8), [tokens(1, 200), [tokens(1, 40), tokens(2, 30)].concat()]);
-    let model = |precision| open(&pack).unwrap().with_kv_precision(precision).unwrap();
+    let model = |precision| at(open(&pack).unwrap(), precision);
     for [baked_at, served_at] in [[KvPrecision::Q8, KvPrecision::F16], [KvPrecision::F16, KvPrecision::Q8]] {
         let mut baked = Vec::new();
         bake_prefixes(model(baked_at), &prefixes, 1, &mut baked).unwrap();

@@ -26,6 +26,7 @@ fn lesser(a: f32, b: f32) -> f32 {
     if a < b { a } else { b }
 }
 
+/// Long operations are not inlined, which keeps 3 MB out of the binary.
 impl Isa for Scalar {
     type Lanes = Floats;
     type Bytes = Plane;
@@ -46,6 +47,7 @@ impl Isa for Scalar {
         *values
     }
 
+    #[inline(never)]
     fn load_f16(self, values: &[f16; LANES]) -> Floats {
         values.map(f16::to_f32)
     }
@@ -54,6 +56,7 @@ impl Isa for Scalar {
         a
     }
 
+    #[inline(never)]
     fn to_f16(self, a: Floats) -> [f16; LANES] {
         a.map(f16::from_f32)
     }
@@ -66,6 +69,7 @@ impl Isa for Scalar {
         a.map(f32::sqrt)
     }
 
+    #[inline(never)]
     fn mul_add(self, a: Floats, b: Floats, c: Floats) -> Floats {
         each_lane!(f32::mul_add, a, b, c)
     }
@@ -102,14 +106,17 @@ impl Isa for Scalar {
         plane.map(|byte| byte >> (4 * half) & 15)
     }
 
+    #[inline(never)]
     fn look_up(self, table: [u8; 16], nibbles: Plane) -> Plane {
         nibbles.map(|nibble| table[usize::from(nibble)])
     }
 
+    #[inline(never)]
     fn to_steps(self, group: [Floats; GROUP_VECTORS]) -> Plane {
         bytemuck::cast(group.map(|vector| vector.map(|value| value as i32 as u8)))
     }
 
+    #[inline(never)]
     fn dot<W: Weights, const ROWS: usize>(self, block: W, rows: &[Group; ROWS]) -> [[Floats; 2]; ROWS] {
         let number = |byte: u8| if W::SIGNED_STEPS { i32::from(byte as i8) } else { i32::from(byte) };
         let mut sums = rows.map(|row| [[row.correction; LANES]; 2]);

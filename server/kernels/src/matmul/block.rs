@@ -73,9 +73,6 @@ pub(crate) trait Scaled: Weights {
 
 /// A way to read a matrix's blocks.
 pub(crate) trait Codes<'a>: Scaled {
-    /// Of a block, in a panel.
-    const BYTES: usize;
-
     fn panel(matrix: &Matrix<'a>, index: usize) -> impl Iterator<Item = Self>;
 
     /// A panel's blocks in the form that [`Staged`] reads.
@@ -106,7 +103,7 @@ pub(crate) trait Codes<'a>: Scaled {
 
 /// Implements the traits that only say where a reader's blocks and scales are.
 macro_rules! reads_blocks {
-    ($($reader:ident: $block:ty),+) => {$(
+    ($($reader:ident),+) => {$(
         impl Scaled for $reader<'_> {
             #[inline(always)]
             fn scales(&self) -> &Scales {
@@ -115,8 +112,6 @@ macro_rules! reads_blocks {
         }
 
         impl<'a> Codes<'a> for $reader<'a> {
-            const BYTES: usize = size_of::<$block>();
-
             #[inline(always)]
             fn panel(matrix: &Matrix<'a>, index: usize) -> impl Iterator<Item = Self> {
                 matrix.panel(index).iter().map(Self)
@@ -125,7 +120,7 @@ macro_rules! reads_blocks {
     )+};
 }
 
-reads_blocks!(Staged: Block8, Q8: Block8, Q6: Block6, Q4: Block4, Coarse: Block4);
+reads_blocks!(Staged, Q8, Q6, Q4, Coarse);
 
 #[inline(always)]
 pub(crate) fn flip<I: Isa>(isa: I, bytes: I::Bytes, bits: u8) -> I::Bytes {
@@ -218,8 +213,6 @@ impl Scaled for Split<'_> {
 }
 
 impl<'a> Codes<'a> for Split<'a> {
-    const BYTES: usize = size_of::<Block4>();
-
     #[inline(always)]
     fn panel(matrix: &Matrix<'a>, index: usize) -> impl Iterator<Item = Self> {
         matrix.panel(index).iter().zip(matrix.remainders(index)).map(|(high, low)| Self(high, low))

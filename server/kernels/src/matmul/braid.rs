@@ -3,6 +3,8 @@
 //! A core reads faster from several distant places than from one, since its prefetcher follows each. So a
 //! thread cuts its share of the panels into strands, and a task reads one panel of each, block by block.
 
+use std::{array::from_fn, ops::Range};
+
 use crate::{
     isa::Isa,
     matmul::block::Codes,
@@ -74,30 +76,28 @@ impl Braid {
         matrix: &Matrix<'a>,
         groups: &[[Group; ROWS]],
     ) -> [[[I::Lanes; 2]; ROWS]; STRANDS] {
-        let (mut strands, mut starts) = ([const { None }; STRANDS], [0; STRANDS]);
-        for strand in 0..STRANDS {
-            let panel = self.first + strand.min(self.strands - 1) * self.stride;
-            strands[strand] = (strand < self.strands).then_some(C::panel(matrix, panel));
-            starts[strand] = matrix.panel::<u8>(panel).as_ptr().addr();
-        }
+        let mut panels = self.panels();
+        let mut strands: [_; STRANDS] = from_fn(|_| panels.next().map(|panel| C::panel(matrix, panel)));
         let mut sums = [[[isa.splat(0.0); 2]; ROWS]; STRANDS];
-        let part_lines = const { C::BYTES.div_ceil(STRANDS * CACHE_LINE) };
-        let fetch = |group: usize, turn: usize| {
-            let offset = group * C::BYTES + turn * (C::BYTES / STRANDS);
-            if self.prefetches {
-                for line in 0..part_lines {
-                    starts.iter().for_each(|start| prefetch(start + offset + line * CACHE_LINE));
-                }
+
+        let panel = matrix.panel::<u8>(self.first);
+        let (block_bytes, gap) = (panel.len() / groups.len(), self.stride * panel.len());
+        let part = block_bytes.div_ceil(self.strands * CACHE_LINE) * CACHE_LINE;
+        let fetch = |offsets: Range<usize>| {
+            if !self.prefetches {
+                return;
+            }
+            for offset in offsets.step_by(CACHE_LINE) {
+                (0..self.strands).for_each(|strand| prefetch(panel.as_ptr().addr() + strand * gap + offset));
             }
         };
-        (0..STRANDS).for_each(|turn| fetch(0, turn));
+        fetch(0..block_bytes);
         for (group, rows) in groups.iter().enumerate() {
-            for (turn, (blocks, sums)) in strands.iter_mut().zip(&mut sums).enumerate() {
+            let next_block = (group + 1) * block_bytes;
+            for (turn, (blocks, sums)) in strands.iter_mut().flatten().zip(&mut sums).enumerate() {
                 // Each turn asks for a part of every strand's next block, which keeps all of them flowing.
-                fetch(group + 1, turn);
-                if let Some(block) = blocks.as_mut().and_then(Iterator::next) {
-                    add_block(isa, block, rows, sums);
-                }
+                fetch(next_block + turn * part..next_block + block_bytes.min((turn + 1) * part));
+                add_block(isa, blocks.next().expect("a panel has a block for each group"), rows, sums);
             }
         }
         sums

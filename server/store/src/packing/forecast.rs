@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tealight_engine::{Design, KvPrecision, Model, Rounding, WeightPrecision};
+use tealight_engine::{Design, Model, Rounding, WeightPrecision};
 use tealight_prompt::Prompter;
 
 use super::plan;
@@ -29,8 +29,8 @@ pub struct Forecast {
     pub warm: u64,
     /// The memory that calibration takes, if the pack has still to be made.
     pub calibration: u64,
-    /// What its keys and values take unless it is told otherwise. `None` for a remote pack.
-    pub kv_precision: Option<KvPrecision>,
+    /// At the pack's own KV precision. Zero for a remote pack, and for an encoder.
+    pub kv_bytes_per_token: usize,
 }
 
 impl Forecast {
@@ -39,7 +39,9 @@ impl Forecast {
             design: Some(design.clone()),
             weights: design.packed_size(rounding.precision),
             calibration: design.calibration_bytes(rounding),
-            kv_precision: Some(rounding.precision.usual_kv()),
+            kv_bytes_per_token: design
+                .language()
+                .map_or(0, |config| config.likely_kv_bytes_per_token(rounding.precision)),
             ..Self::default()
         }
     }
@@ -87,7 +89,8 @@ impl Prepared {
             prompt: size(&self.prompt_pack())?,
             warm: warm.as_deref().map_or(Ok(0), size)?,
             calibration: 0,
-            kv_precision: Model::open(&self.weights_pack()).ok().map(|model| model.kv_precision()),
+            kv_bytes_per_token: Model::open(&self.weights_pack())
+                .map_or(0, |model| model.kv_bytes_per_token()),
         })
     }
 }
@@ -100,7 +103,7 @@ impl Store {
         let (name, is_pack) = (located.name()?, located.manifest().is_some_and(layout::is_pack));
         let of_cached =
             |stored| Prepared::in_cache(name.clone(), stored, Duration::ZERO).forecast(precision).ok();
-        let recipe = Recipe::new(precision, adapter, !self.cache.durable);
+        let recipe = Recipe::new(precision, adapter, self.cache.durable);
         match located {
             Located::Remote(remote) => {
                 let kind = if is_pack { FILES.into() } else { recipe.kind() };
@@ -118,7 +121,8 @@ impl Store {
                     return Ok(Some(forecast));
                 }
                 let design = plan::check(&name, &folder.path, &folder.paths()?, &recipe)?;
-                Ok(Some(Forecast::of_unpacked(&design, &recipe.rounding)))
+                // A load falls back to this, so only this can rule the model out.
+                Ok(Some(Forecast::of_unpacked(&design, &Recipe::new(precision, None, false).rounding)))
             }
         }
     }

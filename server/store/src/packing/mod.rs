@@ -12,6 +12,7 @@ mod warm;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
@@ -34,6 +35,7 @@ impl Store {
     /// With no `precision`, a pack keeps its own and other models get the default.
     ///
     /// `vet` is asked before weights are downloaded and before they are packed, and may refuse the model.
+    /// It is then asked about rounding without error feedback, which takes less memory.
     pub async fn prepare<F>(
         &self,
         source: &Source,
@@ -43,9 +45,28 @@ impl Store {
     where
         F: Future<Output = anyhow::Result<()>>,
     {
+        let is_refused = AtomicBool::new(false);
+        let watched = |forecast| vet(forecast).inspect_err(|_| is_refused.store(true, Relaxed));
+        // A function on Lambda packs at each cold start, and has no time for error feedback.
+        let may_take_long = self.cache.durable && precision.is_some_and(WeightPrecision::is_below_8_bits);
+        match self.prepare_with(source, precision, may_take_long, watched).await {
+            Err(_) if may_take_long && is_refused.load(Relaxed) => {
+                self.prepare_with(source, precision, false, vet).await
+            }
+            prepared => prepared,
+        }
+    }
+
+    async fn prepare_with<F: Future<Output = anyhow::Result<()>>>(
+        &self,
+        source: &Source,
+        precision: Option<WeightPrecision>,
+        feedback: bool,
+        vet: impl Fn(Forecast) -> F,
+    ) -> Result<Prepared> {
         let (located, adapter) = self.locate_parts(source).await?;
         let adapter_time = adapter.as_ref().map_or(Duration::ZERO, |adapter| adapter.download_time);
-        let recipe = Recipe::new(precision, adapter, !self.cache.durable);
+        let recipe = Recipe::new(precision, adapter, feedback);
         let (name, is_pack) =
             (recipe.name(&located.name()?), located.manifest().is_some_and(layout::is_pack));
         let vet = |forecast| vet(forecast).map_err(|error| StoreError::unusable(&name, error));

@@ -73,7 +73,7 @@ impl Plan {
         let precision = rounding.precision;
         if self.recipe.is_hurried() {
             tracing::warn!(
-                "on Lambda, {precision} is packed without error feedback; `tealight pack` is more accurate"
+                "there is no time or memory here to pack {precision} with error feedback; `tealight pack` is more accurate"
             );
         }
         if matches!(self.weights, Checkpoint::Gguf(_)) && precision.is_below_8_bits() {

@@ -13,10 +13,9 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// A function on Lambda packs at each cold start, and has no time for error feedback.
-    pub fn new(precision: Option<WeightPrecision>, adapter: Option<Adapter>, is_on_lambda: bool) -> Self {
+    pub fn new(precision: Option<WeightPrecision>, adapter: Option<Adapter>, feedback: bool) -> Self {
         let mut rounding = Rounding::new(precision.unwrap_or_default());
-        rounding.feedback &= !is_on_lambda;
+        rounding.feedback &= feedback;
         Self { rounding, adapter }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tealight_engine::{EngineOptions, KvPrecision, bake_prefixes};
+use tealight_engine::{Compute, EngineOptions, KvPrecision, bake_prefixes};
 use tealight_prompt::{Chat, Prompter};
 
 use super::plan::{open_model, write_file};
@@ -23,9 +23,11 @@ pub fn bake(model: &str, pack: &Path, openings: &[Chat], kv_precision: Option<Kv
              pack each day, or put a fixed date in place of strftime_now in the template"
         );
     }
-    let (weights, threads) = (open_model(pack)?, EngineOptions::default().threads);
+    let (weights, EngineOptions { threads, instruction_set, .. }) =
+        (open_model(pack)?, EngineOptions::default());
     write_file(model, &pack.join(WARM_PACK), |file| {
         let kv_precision = kv_precision.unwrap_or(weights.kv_precision());
-        bake_prefixes(weights.with_kv_precision(kv_precision)?, &prefixes, threads, file)
+        let weights = weights.with_kv_precision(kv_precision, &Compute::new(instruction_set, threads)?)?;
+        bake_prefixes(weights, &prefixes, threads, file)
     })
 }

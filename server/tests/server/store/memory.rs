@@ -65,6 +65,17 @@ async fn a_remote_model_that_cannot_fit_is_refused_before_its_weights_are_fetche
 }
 
 #[tokio::test]
+async fn a_function_packs_without_error_feedback_and_keeps_that_pack_apart() {
+    let scene = Scene::new().await;
+    let server = Server::spawn(function(&scene, 512, "--model model --precision q6").as_std_mut());
+    server.post(CHAT, question()).await;
+    server.wait_for_log("with error feedback");
+    scene.pack("model --precision q6").await;
+    let packs = Vec::from_iter(scene.cached("weights.pack").iter().map(|pack| fs::read(pack).unwrap()));
+    assert!(packs.len() == 2 && packs[0] != packs[1]);
+}
+
+#[tokio::test]
 async fn weights_that_cannot_stay_resident_get_a_warning_with_inspects_figure() {
     let scene = Scene::new().await;
     scene.configure(json!({"num_hidden_layers": 200, "max_position_embeddings": 4096}));

@@ -177,6 +177,7 @@ async fn a_folder_of_each_format_version_is_still_served() {
     for (version, text, prompt_tokens, logprobs) in [
         ("v1", "F5+)", 76, [-2.578, -1.127, -2.370, -2.572]),
         ("v2", "4KKK", 88, [-1.700, -1.740, -0.498, -0.884]),
+        ("v3", "rrrr", 89, [-1.295, -1.298, -1.045, -0.615]),
     ] {
         let scene = Scene::new().await;
         let released = format!("{}/tests/fixtures/packs/{version}", env!("CARGO_MANIFEST_DIR"));
