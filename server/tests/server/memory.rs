@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 use crate::support::{CHAT, COMPLETIONS, Server, ask, endless};
 
 fn function(memory_mb: &str) -> Server {
-    let lambda = [("AWS_LAMBDA_FUNCTION_NAME", "f"), ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", memory_mb)];
+    // The sizes in these tests leave room for keys and values in f16.
+    let lambda = [
+        ("AWS_LAMBDA_FUNCTION_NAME", "f"),
+        ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", memory_mb),
+        ("TEALIGHT_KV_PRECISION", "f16"),
+    ];
     Server::start_with_env(&[], &lambda)
 }
 

@@ -40,14 +40,14 @@ async fn a_configuration_alone_gives_the_lambda_memory() {
     assert_says(&report, &["Parameters 3,075,098,624", "2,048 tokens Lambda memory, 65,536 tokens"]);
     assert_says(&report, &["\nf32 12.30 GB does not fit does not fit\n"]);
 
-    // 1,024 more tokens take 37.1 MiB.
+    // 2,048 more tokens take 74.25 MiB.
     let mut settings = Vec::new();
-    for tokens in [1024, 2048] {
+    for tokens in [2048, 4096] {
         let report = inspect(&scene, &format!("bare --max-model-len {tokens}")).await;
         let row = report.lines().find(|line| line.starts_with("q4")).unwrap();
         settings.push(row.split(' ').nth(3).unwrap().parse::<u32>().unwrap());
     }
-    assert!((37..=38).contains(&(settings[1] - settings[0])), "{settings:?}");
+    assert!((74..=75).contains(&(settings[1] - settings[0])), "{settings:?}");
     assert_says(&scene.fails("inspect bare --max-model-len 70000").await, &["70000", "65536"]);
 
     tiny::write_json(&scene.path("bare"), "config.json", json!({"model_type": "gpt2"}));
