@@ -93,7 +93,7 @@ fn attention(cpu: &mut Cpu, name: &str, bits: usize, rows: usize, context: usize
         (random(context * width), (0..(context / PAGE_TOKENS) as u32).collect());
     let mut layer = KvLayer::new(KV.heads, KV.head_dim);
     if bits == 8 {
-        let [centre, balance] = KeyFrame::measure(QUERY_HEADS, KV.heads, KV.head_dim, &qkv);
+        let [centre, balance] = KeyFrame::measure(QUERY_HEADS, KV.heads, KV.head_dim, &qkv, width);
         layer = layer.in_8_bits(KeyFrame::new(KV.head_dim, &centre, &balance, None));
     }
     let bytes = pages.len() * KV.layers * layer.page_bytes();

@@ -12,6 +12,7 @@
 mod attention;
 mod isa;
 mod matmul;
+mod recurrent;
 mod rows;
 mod system;
 
@@ -26,7 +27,12 @@ pub use matmul::matrix::{Encoding, Format, Matrix, MatrixShape, PANEL_OUTPUTS};
 pub use matmul::moments::InputMoments;
 pub use matmul::pack::{ColumnEnergy, MatrixPacker, interleave_gated};
 pub use matmul::screen::Refiner;
+pub use recurrent::convolution::{ConvolutionShape, Filter};
+pub use recurrent::delta::DeltaShape;
+pub use recurrent::layout::{PageLayout, StateLayer};
+pub use recurrent::{Snapshot, StateSpan, Strided};
 pub use rows::Norm;
+pub use rows::gates::Gate;
 pub use system::mapped::MappedFile;
 pub use system::pool::Pool;
 pub use system::process::{return_free_memory, return_large_blocks_at_once};

@@ -34,15 +34,21 @@ impl KeyFrame {
         Self { key_scales, query_scales, centres: vec![centre.into()], turn }
     }
 
-    /// The centre and the balance of each channel of the keys, from a text's first [`Self::POSITIONS`] rows of
-    /// queries, keys and values.
-    pub fn measure(query_heads: usize, heads: usize, head_dim: usize, qkv: &[f32]) -> [Vec<f32>; 2] {
+    /// The centre and the balance of each channel of the keys, from a text's first [`Self::POSITIONS`] rows.
+    /// Each starts with its queries, and ends with its keys and values.
+    pub fn measure(
+        query_heads: usize,
+        heads: usize,
+        head_dim: usize,
+        qkv: &[f32],
+        width: usize,
+    ) -> [Vec<f32>; 2] {
         // The first token's key is unlike the others, and is never centred.
-        let rows = Vec::from_iter(qkv.chunks((query_heads + 2 * heads) * head_dim).skip(1));
+        let rows = Vec::from_iter(qkv.chunks(width).skip(1));
         let mean = |channel: usize, of: &dyn Fn(f64) -> f64| {
             rows.iter().map(|row| of(row[channel].into())).sum::<f64>() / rows.len() as f64
         };
-        let (keys, group) = (query_heads * head_dim, query_heads / heads);
+        let (keys, group) = (width - 2 * heads * head_dim, query_heads / heads);
         let centre = Vec::from_iter((0..heads * head_dim).map(|channel| mean(keys + channel, &|key| key)));
         let balance = (0..heads).flat_map(|head| {
             let key_sizes = sizes(head_dim, |channel| {
@@ -76,7 +82,8 @@ impl KeyFrame {
 
 /// The typical size of each of a head's channels. RoPE moves values between two channels, so they share theirs.
 fn sizes(head_dim: usize, energy: impl Fn(usize) -> f64) -> Vec<f64> {
-    let size = |channel| (energy(channel) + energy((channel + head_dim / 2) % head_dim)).sqrt();
+    let energy = Vec::from_iter((0..head_dim).map(energy));
+    let size = |channel: usize| (energy[channel] + energy[(channel + head_dim / 2) % head_dim]).sqrt();
     let sizes = Vec::from_iter((0..head_dim).map(size));
     // A channel that was quiet when it was measured may not always be.
     let floor = median(&sizes) / 2.0 + 1e-12;

@@ -8,7 +8,7 @@ use std::{io, ops::Range};
 use memmap2::MmapMut;
 
 use crate::{
-    Cpu, KeyFrame,
+    Cpu, KeyFrame, PageLayout,
     attention::{bytes, halves},
     isa::lanes::LANES,
     isa::{Isa, with_isa},
@@ -101,11 +101,8 @@ pub struct Span<'a> {
 }
 
 pub struct KvCache {
-    pub(super) layers: Vec<KvLayer>,
-    /// Where each layer starts in a page.
-    offsets: Vec<usize>,
-    page_bytes: usize,
-    memory: MmapMut,
+    pub(crate) layout: PageLayout,
+    pub(crate) memory: MmapMut,
 }
 
 impl KvCache {
@@ -114,37 +111,42 @@ impl KvCache {
     }
 
     pub fn of_layers(layers: Vec<KvLayer>, pages: usize) -> io::Result<Self> {
-        let (mut offsets, mut page_bytes) = (Vec::new(), 0);
-        for layer in &layers {
-            offsets.push(page_bytes);
-            page_bytes += layer.page_bytes();
-        }
-        Ok(Self { layers, offsets, page_bytes, memory: crate::system::mapped::reserve(pages * page_bytes)? })
+        Self::of_layout(PageLayout::new(layers, &[]), pages)
+    }
+
+    pub fn of_layout(layout: PageLayout, pages: usize) -> io::Result<Self> {
+        Ok(Self { memory: crate::system::mapped::reserve(pages * layout.page_bytes())?, layout })
+    }
+
+    #[inline(always)]
+    fn page_bytes(&self) -> usize {
+        self.layout.page_bytes()
     }
 
     pub fn page(&self, page: u32) -> &[u8] {
-        &self.memory[page as usize * self.page_bytes..][..self.page_bytes]
+        &self.memory[page as usize * self.page_bytes()..][..self.page_bytes()]
     }
 
     pub fn page_mut(&mut self, page: u32) -> &mut [u8] {
-        &mut self.memory[page as usize * self.page_bytes..][..self.page_bytes]
+        let bytes = self.page_bytes();
+        &mut self.memory[page as usize * bytes..][..bytes]
     }
 
     pub fn copy_page(&mut self, from: u32, to: u32) {
-        let bytes = self.page_bytes;
+        let bytes = self.page_bytes();
         self.memory.copy_within(from as usize * bytes..(from as usize + 1) * bytes, to as usize * bytes);
     }
 
     /// Gives the memory of all but the first `pages` back to the system. What they held is lost.
     pub fn release_beyond(&mut self, pages: usize) {
-        crate::system::mapped::release_from(&mut self.memory, pages * self.page_bytes);
+        crate::system::mapped::release_from(&mut self.memory, pages * self.layout.page_bytes());
     }
 
     #[inline(always)]
     pub(super) fn head<'a>(&'a self, layer: usize, index: usize, pages: &'a [u32]) -> Head<'a> {
-        let len = self.layers[layer].head_bytes();
-        let memory = &self.memory[self.offsets[layer] + index * len..];
-        Head { index, memory, len, stride: self.page_bytes, pages }
+        let len = self.layout.layers[layer].head_bytes();
+        let memory = &self.memory[self.layout.offsets[layer] + index * len..];
+        Head { index, memory, len, stride: self.page_bytes(), pages }
     }
 }
 
@@ -201,7 +203,8 @@ fn runs<'a>(spans: &[Span], mut qkv: &'a [f32], width: usize) -> Vec<Run<'a>> {
 impl Cpu {
     /// Records a batch in the cache. Each row of `qkv` ends with its keys and then its values.
     pub fn store_kv(&mut self, cache: &mut KvCache, layer: usize, spans: &[Span], qkv: &[f32], width: usize) {
-        let (offset, layer) = (cache.offsets[layer], &mut cache.layers[layer]);
+        let (page_bytes, offset) = (cache.page_bytes(), cache.layout.offsets[layer]);
+        let layer = &mut cache.layout.layers[layer];
         assert!(width >= 2 * layer.heads * layer.head_dim);
         assert_eq!(qkv.len(), width * spans.iter().map(|span| span.positions.len()).sum::<usize>());
         if let Some(frame) = &mut layer.frame {
@@ -209,7 +212,7 @@ impl Cpu {
         }
         let (set, layer, runs) = (self.set, &*layer, runs(spans, qkv, width));
         // A page is a task, so that threads also share the faults of memory that is new.
-        let (mut pages, mut tasks) = (cache.memory.chunks_mut(cache.page_bytes).enumerate(), Vec::new());
+        let (mut pages, mut tasks) = (cache.memory.chunks_mut(page_bytes).enumerate(), Vec::new());
         let mut next_page = 0;
         for runs in runs.chunk_by(|a, b| a.page == b.page) {
             let (page, memory) =

@@ -65,14 +65,15 @@ struct Batch<'a> {
     cache: &'a KvCache,
     layer: &'a KvLayer,
     qkv: &'a [f32],
+    width: usize,
     /// Query heads for each key and value head.
     group: usize,
     state_len: usize,
 }
 
 impl Cpu {
-    /// Each row of `qkv` is a token's queries, keys and values. The keys and values are read from
-    /// the cache, so [`Cpu::store_kv`] comes first.
+    /// Each row of `qkv` starts with a token's queries. The keys and values are read from the cache, so
+    /// [`Cpu::store_kv`] comes first.
     pub fn attend(
         &mut self,
         attention: Attention,
@@ -81,14 +82,15 @@ impl Cpu {
         qkv: &[f32],
         output: &mut [f32],
     ) {
-        let layer @ &KvLayer { heads, head_dim, .. } = &cache.layers[attention.layer];
+        let layer @ &KvLayer { heads, head_dim, .. } = &cache.layout.layers[attention.layer];
         let rows: usize = spans.iter().map(|span| span.positions.len()).sum();
         assert!(attention.query_heads.is_multiple_of(heads));
-        assert_eq!(qkv.len(), rows * (attention.query_heads + 2 * heads) * head_dim);
+        let width = qkv.len().checked_div(rows).unwrap_or(0);
+        assert!(qkv.len() == rows * width && qkv.len() >= output.len());
         assert_eq!(output.len(), rows * attention.query_heads * head_dim);
 
         let (group, state_len) = (attention.query_heads / heads, VALUES + layer.value_blocks());
-        let batch = Batch { attention, cache, layer, qkv, group, state_len };
+        let batch = Batch { attention, cache, layer, qkv, width, group, state_len };
         let mut bundles = batch.bundles(spans);
         let seen = bundles.iter().map(|bundle| bundle.span.positions.len() * bundle.span.positions.end);
         let shared = self.pool.threads() > 1 && seen.sum::<usize>() * head_dim >= MIN_SHARED_WORK;
@@ -174,11 +176,9 @@ impl Batch<'_> {
 
     #[inline(always)]
     fn query(&self, bundle: &Bundle, query: usize) -> Query<'_> {
-        let KvLayer { heads, head_dim, .. } = *self.layer;
-        let (row, head) = self.locate(bundle, query);
+        let ((row, head), head_dim) = (self.locate(bundle, query), self.layer.head_dim);
         Query {
-            values: &self.qkv[(row * (self.attention.query_heads + 2 * heads) + head) * head_dim..]
-                [..head_dim],
+            values: &self.qkv[row * self.width + head * head_dim..][..head_dim],
             visible: self.attention.visible(bundle.span.positions.start + row - bundle.first_row),
         }
     }

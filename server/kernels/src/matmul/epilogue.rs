@@ -69,7 +69,7 @@ impl Nonlinearity {
 
 /// `factor / (1 + e^(x * slope))`. The slope is a polynomial in the square of `x`, highest term first.
 #[inline(always)]
-fn times_sigmoid<I: Isa, const TERMS: usize>(
+pub(crate) fn times_sigmoid<I: Isa, const TERMS: usize>(
     isa: I,
     factor: I::Lanes,
     x: I::Lanes,

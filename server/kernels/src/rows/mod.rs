@@ -1,5 +1,6 @@
-//! Operations on one row at a time: norms and rotary position embedding.
+//! Operations on one row at a time: norms, gates and rotary position embedding.
 
+pub(crate) mod gates;
 mod logits;
 
 use crate::{

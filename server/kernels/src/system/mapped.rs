@@ -1,6 +1,7 @@
 //! Memory that the kernel pages in as it is touched.
 
-use std::{fs::File, io, ops::Deref, path::Path};
+use std::ops::{Deref, Range};
+use std::{fs::File, io, path::Path};
 
 use memmap2::{Mmap, MmapMut};
 
@@ -28,6 +29,13 @@ impl MappedFile {
     pub fn prefer_huge_pages(&self) {
         #[cfg(target_os = "linux")]
         let _only_a_hint = self.0.advise(memmap2::Advice::HugePage);
+    }
+
+    /// For bytes of which few will be read: asks that a fault reads no others.
+    pub fn expect_sparse_reads(&self, bytes: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        let _only_a_hint = self.0.advise_range(memmap2::Advice::NoHugePage, bytes.start, bytes.len());
+        let _only_a_hint = self.0.advise_range(memmap2::Advice::Random, bytes.start, bytes.len());
     }
 }
 

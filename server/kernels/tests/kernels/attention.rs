@@ -27,7 +27,8 @@ impl Case {
     fn in_8_bits(self, turn: Option<Vec<f32>>) -> Self {
         let KvShape { heads, head_dim, .. } = self.shape;
         let start = &self.qkv[..self.width() * self.tokens().min(KeyFrame::POSITIONS)];
-        let [centre, balance] = KeyFrame::measure(self.attention.query_heads, heads, head_dim, start);
+        let [centre, balance] =
+            KeyFrame::measure(self.attention.query_heads, heads, head_dim, start, self.width());
         Self { frame: Some(KeyFrame::new(head_dim, &centre, &balance, turn)), ..self }
     }
 

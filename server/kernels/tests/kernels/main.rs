@@ -5,6 +5,7 @@ mod attention;
 mod feedback;
 mod matmul;
 mod pool;
+mod recurrent;
 mod rows;
 mod screen;
 mod within;

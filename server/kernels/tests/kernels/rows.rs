@@ -1,4 +1,4 @@
-use tealight_kernels::{Norm, PANEL_OUTPUTS};
+use tealight_kernels::{Gate, Norm, PANEL_OUTPUTS};
 
 use crate::{assert_close, on_every_cpu, random};
 
@@ -103,4 +103,39 @@ fn panels_have_their_own_peaks_and_weights() {
             1e-5,
         );
     }
+}
+
+#[test]
+fn gates_and_caps_match_at_any_size() {
+    let (values, gates) =
+        (random(1, 50), Vec::from_iter(random(2, 50).iter().map(|gate| 200.0 * gate.powi(5))));
+    for kind in [Gate::Plain, Gate::Sigmoid, Gate::Silu] {
+        let found = on_every_cpu(|cpu| {
+            let mut values = values.clone();
+            cpu.instruction_set().gate(kind, &gates, &mut values);
+            values
+        });
+        let expected = values.iter().zip(&gates).map(|(&value, &gate)| {
+            let (gate, sigmoid) = (f64::from(gate), 1.0 / (1.0 + f64::from(-gate).exp()));
+            f64::from(value)
+                * if kind == Gate::Plain {
+                    gate
+                } else if kind == Gate::Silu {
+                    gate * sigmoid
+                } else {
+                    sigmoid
+                }
+        });
+        assert_close(&found, &Vec::from_iter(expected), 5e-5);
+    }
+    let capped = on_every_cpu(|cpu| {
+        let mut values = gates.clone();
+        cpu.instruction_set().soft_cap(30.0, 0.5, &mut values);
+        values
+    });
+    assert_close(
+        &capped,
+        &Vec::from_iter(gates.iter().map(|&value| 30.0 * f64::from(value / 30.0).tanh() + 0.5)),
+        2e-5,
+    );
 }
