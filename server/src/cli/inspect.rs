@@ -37,7 +37,7 @@ pub fn report(outline: &Outline, max_model_len: Option<NonZeroUsize>) -> anyhow:
     for (precision, forecast) in pack.clone().map_or_else(choices, |only| vec![only]) {
         let settings = columns.iter().map(|&tokens| {
             let beside = match design {
-                Design::Language(_) => kv_bytes(forecast.kv_bytes_per_token, tokens),
+                Design::Language(config) => kv_bytes(config, forecast.kv_bytes_per_token, tokens),
                 _ => design.encoder().map_or(0, |config| config.further_bytes(tokens) as u64),
             };
             footprint(&forecast).function_mb(beside).map_or("does not fit".into(), |mb| format!("{mb} MB"))
@@ -61,16 +61,11 @@ fn of_language(
         contexts[0]
     );
     let per_1000 = |precision| DecimalBytes(1000 * config.kv_bytes_per_token_at(precision) as u64);
-    Ok(Particulars {
-        facts: vec![
-            ("Context", format!("{} tokens", count(longest))),
-            (
-                "Memory per 1,000 tokens",
-                format!("{} at q8, {} at f16", per_1000(KvPrecision::Q8), per_1000(KvPrecision::F16)),
-            ),
-        ],
-        columns: contexts,
-    })
+    let kv = format!("{} at q8, {} at f16", per_1000(KvPrecision::Q8), per_1000(KvPrecision::F16));
+    let mut facts = vec![("Context", format!("{} tokens", count(longest))), ("Memory per 1,000 tokens", kv)];
+    let state = Some(config.state_bytes() as u64).filter(|&bytes| bytes > 0);
+    facts.extend(state.map(|bytes| ("State per sequence", DecimalBytes(bytes).to_string())));
+    Ok(Particulars { facts, columns: contexts })
 }
 
 fn of_encoder(config: &EncoderConfig) -> Particulars {

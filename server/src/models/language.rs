@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::anyhow;
 use tealight_engine::{
-    Design, Engine, EngineOptions, Events, KvPrecision, Model, Request, StartError, SubmitError,
+    Design, Engine, EngineOptions, Events, KvPrecision, Model, ModelConfig, Request, StartError, SubmitError,
 };
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
@@ -32,12 +32,15 @@ pub struct LanguageModel {
 /// All that the model takes while it serves, but for its KV cache.
 pub fn footprint(forecast: &Forecast) -> Footprint {
     let vocab_size = forecast.design.as_ref().map_or(0, Design::vocab_size);
-    let allocated = Footprint::of_pack(forecast.weights).allocated + GrammarMemory::kept(vocab_size) as u64;
+    let allocated = Footprint::of_pack(forecast.weights - forecast.sparse).allocated
+        + GrammarMemory::kept(vocab_size) as u64;
     Footprint { mapped: forecast.mapped_bytes(), allocated }
 }
 
-pub fn kv_bytes(per_token: usize, tokens: usize) -> u64 {
-    (tokens.next_multiple_of(PAGE_TOKENS) as u64).saturating_mul(per_token as u64)
+/// What one sequence needs. A state counts twice, since a cached prefix is of use only with a snapshot of it.
+pub fn kv_bytes(config: &ModelConfig, per_token: usize, tokens: usize) -> u64 {
+    let states = 2 * config.state_bytes() as u64;
+    (tokens.next_multiple_of(PAGE_TOKENS) as u64).saturating_mul(per_token as u64).saturating_add(states)
 }
 
 impl Load for LanguageModel {
@@ -54,7 +57,7 @@ impl Load for LanguageModel {
             Some(KvPrecision::F16) => config.kv_bytes_per_token(),
             _ => forecast.kv_bytes_per_token,
         };
-        Ok((footprint(forecast), kv_bytes(per_token, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
+        Ok((footprint(forecast), kv_bytes(config, per_token, asked.unwrap_or(USUAL_CONTEXT.min(limit)))))
     }
 
     async fn open(site: &Site, files: &Prepared, name: &str) -> anyhow::Result<Self> {

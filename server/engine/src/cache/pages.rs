@@ -1,38 +1,11 @@
 //! Who holds which KV page, and which pages hold a prefix that a later request may reuse.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 
-use sha2::{Digest, Sha256};
 use tealight_kernels::PAGE_TOKENS;
 
-/// Names a full page by its salt and every token up to its end.
-pub(crate) type PrefixHash = [u8; 32];
-
-/// The hashes of a sequence's full pages.
-pub(crate) struct HashChain {
-    last: PrefixHash,
-    pub hashes: Vec<PrefixHash>,
-}
-
-impl HashChain {
-    pub fn new(salt: Option<&str>) -> Self {
-        // Hashed twice, so that no salt can spell a link of another chain.
-        let last = salt.map_or([0; 32], |salt| Sha256::digest(Sha256::digest(salt)).into());
-        Self { last, hashes: Vec::new() }
-    }
-
-    /// `tokens` is the whole sequence, which only ever grows.
-    pub fn catch_up(&mut self, tokens: &[u32]) {
-        for page in tokens.chunks_exact(PAGE_TOKENS).skip(self.hashes.len()) {
-            self.last = Sha256::new()
-                .chain_update(self.last)
-                .chain_update(bytemuck::cast_slice(page))
-                .finalize()
-                .into();
-            self.hashes.push(self.last);
-        }
-    }
-}
+use super::PrefixHash;
 
 #[derive(Default)]
 struct Page {
@@ -94,6 +67,11 @@ impl PagePool {
         self.pages.len() - self.free.len() - self.idle.len()
     }
 
+    /// How many more can be allocated.
+    pub fn available(&self) -> usize {
+        self.capacity - self.held()
+    }
+
     pub fn idle(&self) -> usize {
         self.idle.len()
     }
@@ -143,7 +121,11 @@ impl PagePool {
     }
 
     fn evict(&mut self) -> Option<u32> {
-        let (standing, id) = self.idle.pop_first()?;
+        self.drop_idle(*self.idle.first_key_value()?.0)
+    }
+
+    fn drop_idle(&mut self, standing: Standing) -> Option<u32> {
+        let id = self.idle.remove(&standing)?;
         self.idle_unproven -= usize::from(!standing.is_proven);
         let hash = self.pages[id as usize].prefix.take()?;
         self.by_prefix.remove(&hash);
@@ -152,8 +134,17 @@ impl PagePool {
     }
 
     /// The pages of the longest cached run of `hashes`.
-    pub fn find(&self, hashes: &[PrefixHash]) -> Vec<u32> {
-        hashes.iter().map_while(|hash| self.by_prefix.get(hash).copied()).collect()
+    pub fn find(&self, hashes: impl IntoIterator<Item: Borrow<PrefixHash>>) -> Vec<u32> {
+        hashes.into_iter().map_while(|hash| self.by_prefix.get(hash.borrow()).copied()).collect()
+    }
+
+    /// Frees a cached page, unless it is held.
+    pub fn forget(&mut self, hash: &PrefixHash) {
+        let page = self.by_prefix.get(hash).map(|&id| &self.pages[id as usize]);
+        if let Some(standing) = page.filter(|page| page.holders == 0).map(|page| page.standing) {
+            let id = self.drop_idle(standing);
+            self.free.extend(id);
+        }
     }
 
     /// Takes a share in a page that [`Self::find`] returned.
@@ -183,9 +174,14 @@ impl PagePool {
         tokens: [u32; PAGE_TOKENS],
     ) {
         self.publish(id, hash);
-        self.pages[id as usize].standing.is_proven = false;
+        self.doubt(id);
         let parent = parent.filter(|parent| self.by_prefix.contains_key(parent));
         self.sequels.extend(parent.map(|parent| (parent, Sequel { hash, tokens })));
+    }
+
+    /// Has a held page given up early, unless a second sequence comes to use it.
+    pub fn doubt(&mut self, id: u32) {
+        self.pages[id as usize].standing.is_proven = false;
     }
 
     /// A page of a batch that follows `parent`, and how many of `tokens` it begins with.

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS};
 
 use super::{HashChain, PagePool};
-use crate::forward::{Decoder, Scratch};
+use crate::forward::{Decoder, Place, Scratch};
 use crate::pack::container::{self, Checksum, Container, Kind};
 use crate::pack::{KvPrecision, Model, PackError};
 
 const KIND: Kind = *b"TEALWARM";
 
-/// The data is each prefix's pages, in order.
+/// The data is each prefix's pages, in order, and after them those of the state that it leaves.
 #[derive(Serialize, Deserialize)]
 struct Header {
     /// The fingerprint of the pack that computed them.
@@ -29,8 +29,11 @@ struct Header {
 
 impl Header {
     fn data_len(&self, model: &Model) -> usize {
-        let pages: usize = self.prefixes.iter().map(|tokens| tokens.len() / PAGE_TOKENS).sum();
-        pages * model.kv_page_bytes()
+        let layout = model.page_layout();
+        let pages = |tokens: &Vec<u32>| {
+            tokens.len() / PAGE_TOKENS + if tokens.is_empty() { 0 } else { layout.state_pages() }
+        };
+        self.prefixes.iter().map(pages).sum::<usize>() * layout.page_bytes()
     }
 }
 
@@ -73,29 +76,38 @@ pub(crate) fn restore<C: DerefMut<Target = Cpu>>(
             "it was computed with another model or precision; pack it again",
         ));
     }
-    let (mut stored_pages, mut restored) = (container.data().chunks(model.kv_page_bytes()), Vec::new());
-    for tokens in &header.prefixes {
+    let (layout, mut restored) = (model.page_layout(), Vec::new());
+    let mut stored_pages = container.data().chunks(layout.page_bytes());
+    for tokens in header.prefixes.iter().filter(|tokens| tokens.len() >= PAGE_TOKENS) {
         let mut chain = HashChain::new(None);
-        chain.catch_up(tokens);
-        let mut pages = pool.find(&chain.hashes);
-        let shared = pages.len();
-        pages.extend(chain.hashes[shared..].iter().map_while(|_| pool.allocate()));
-        if has_our_pages {
-            let stored = Vec::from_iter(stored_pages.by_ref().take(chain.hashes.len()));
-            pages
-                .iter()
-                .zip(stored)
-                .skip(shared)
-                .for_each(|(&page, stored)| cache.page_mut(page).copy_from_slice(stored));
-        } else {
-            let tokens = &tokens[..pages.len() * PAGE_TOKENS];
-            Decoder::new(model, &mut borrow_cpu(), cache, &mut Scratch::default()).prefill(
-                tokens,
-                shared * PAGE_TOKENS,
-                &pages,
-            )?;
+        let is_long = tokens.len() > model.config().short_context();
+        if is_long {
+            chain.lengthen();
         }
-        pages.iter().zip(&chain.hashes).skip(shared).for_each(|(&page, &hash)| pool.publish(page, hash));
+        chain.catch_up(tokens);
+        let kv_pages = chain.hashes.len();
+        let state_names = chain.of_state(tokens.len(), layout.state_pages());
+        let names = Vec::from_iter(chain.hashes.iter().copied().chain(state_names));
+        let stored = Vec::from_iter(stored_pages.by_ref().take(names.len()));
+        let mut pages = pool.find(&names);
+        let shared = pages.len();
+        // Keys and values are of no use without the state.
+        if layout.state_pages() > 0 && shared + pool.available() < names.len() {
+            continue;
+        }
+        pages.extend(names[shared..].iter().map_while(|_| pool.allocate()));
+        if has_our_pages {
+            let new = pages.iter().zip(stored).skip(shared);
+            new.for_each(|(&page, stored)| cache.page_mut(page).copy_from_slice(stored));
+        } else {
+            let (pages, state) = pages.split_at(kv_pages.min(pages.len()));
+            let start = if state.is_empty() { shared * PAGE_TOKENS } else { 0 };
+            let place = Place { pages, state, is_long, snapshots: &[] };
+            let tokens = &tokens[..pages.len() * PAGE_TOKENS];
+            Decoder::new(model, &mut borrow_cpu(), cache, &mut Scratch::default())
+                .prefill(tokens, start, place)?;
+        }
+        pages.iter().zip(names).skip(shared).for_each(|(&page, name)| pool.publish(page, name));
         restored.extend(&pages[shared..]);
     }
     pool.release(restored.into_iter());

@@ -1,8 +1,8 @@
 //! A model's weights as they are published.
 
-mod fused;
 mod gguf;
 mod lora;
+mod restated;
 mod safetensors;
 
 use std::fs::File;
@@ -10,9 +10,9 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-pub(crate) use self::fused::Unfused;
 pub use self::gguf::{Gguf, GgufError, GgufHeader};
 pub use self::lora::{AdapterConfig, AdapterError, Merged};
+pub(crate) use self::restated::Restated;
 pub use self::safetensors::Safetensors;
 use crate::pack::PackError;
 
@@ -32,6 +32,16 @@ pub trait Weights {
 
 fn rows_of(weights: &dyn Weights, name: &str) -> usize {
     weights.shape(name).and_then(|shape| shape.first().copied()).unwrap_or(0)
+}
+
+/// The rows with these numbers, which `read` gives a run at a time.
+fn gather<E>(rows: &[usize], read: impl Fn(Range<usize>) -> Result<Vec<f32>, E>) -> Result<Vec<f32>, E> {
+    let mut runs = rows.chunk_by(|row, next| row + 1 == *next).map(|run| read(run[0]..run[0] + run.len()));
+    let first = runs.next().transpose()?.unwrap_or_default();
+    runs.try_fold(first, |mut values, run| {
+        values.extend(run?);
+        Ok(values)
+    })
 }
 
 /// Every tensor lay within its file when that was opened.

@@ -4,13 +4,13 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tealight_kernels::Attention;
 
-use super::{Activation, FAMILIES, Family};
+use super::layers::LayerConfig;
+use super::{Activation, Rope};
 
 /// Far above any real model, and low enough that no size computed from them overflows.
 pub(super) const MAX_WIDTH: usize = 1 << 21;
-pub(super) const MAX_COUNT: usize = 1 << 10;
+pub(crate) const MAX_COUNT: usize = 1 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelConfig {
@@ -38,8 +38,26 @@ pub struct ModelConfig {
     pub(crate) attention_output_bias: bool,
     pub(crate) mlp_bias: bool,
     pub(crate) tied_head: bool,
-    #[serde(default, skip_serializing_if = "Folded::is_nothing")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) folded: Folded,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) extras: Extras,
+}
+
+/// What few families have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Extras {
+    /// Attention's output is multiplied by the sigmoid of a further projection.
+    pub attention_gate: bool,
+    /// Values are normalised, head by head, with no gains.
+    pub value_norm: bool,
+    /// Each layer ends by multiplying the residual stream by a number of its own.
+    pub layer_scalars: bool,
+    /// Of the vector that each layer looks up for its token. Zero without one.
+    pub layer_input_width: usize,
+    /// Logits go through a tanh, scaled to this bound.
+    pub logit_cap: Option<f32>,
 }
 
 /// Factors that packing multiplies into the weights, so that the decoder need not know them.
@@ -57,43 +75,11 @@ impl Default for Folded {
 }
 
 impl Folded {
-    fn is_nothing(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn factor(&self, tensor: &str) -> f32 {
         match tensor {
             "model.norm.weight" => self.logits,
             _ if tensor.contains(".o_proj.") || tensor.contains(".down_proj.") => self.residual,
             _ => 1.0,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LayerConfig {
-    /// How many positions a token sees, its own included. `None` is all of them.
-    pub window: Option<usize>,
-    /// An index into `ropes`, or `None` for a layer without position embedding.
-    pub rope: Option<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Rope {
-    /// Radians per position, for each pair of a head's dimensions.
-    pub frequencies: Vec<f32>,
-    /// Multiplies the sines and cosines.
-    pub magnitude: f32,
-}
-
-impl Rope {
-    /// Writes the cosines of a position's angles, and then their sines.
-    pub fn write_turns(&self, position: usize, turns: &mut [f32]) {
-        let (cosines, sines) = turns.split_at_mut(self.frequencies.len());
-        for ((frequency, cosine), sine) in self.frequencies.iter().zip(cosines).zip(sines) {
-            // The angle is rounded to f32, as it was in training.
-            let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
-            (*cosine, *sine) = (cos as f32 * self.magnitude, sin as f32 * self.magnitude);
         }
     }
 }
@@ -124,6 +110,11 @@ impl ConfigError {
     pub(crate) fn setting(key: &str, value: &Value) -> Self {
         Self::Setting { key: key.into(), value: value.to_string() }
     }
+
+    pub(super) fn unless_all_hold<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<(), Self> {
+        let broken = rules.into_iter().find(|(holds, _)| !holds);
+        broken.map_or(Ok(()), |(_, rule)| Err(Self::Inconsistent(rule.into())))
+    }
 }
 
 /// A name from a file as a message gives it: a string has no quotes.
@@ -143,68 +134,30 @@ pub(super) fn check_size(name: &str, size: usize, limit: usize) -> Result<(), Co
     Err(ConfigError::Inconsistent(format!("{name} is {size}, and must be from 1 to {limit}")))
 }
 
+/// One key's value. An omitted one is null.
+pub(super) fn setting<T: DeserializeOwned>(config: &Value, key: &str) -> Result<T, ConfigError> {
+    T::deserialize(&config[key]).map_err(|error| ConfigError::Inconsistent(format!("{key}: {error}")))
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl ModelConfig {
-    /// Whether the stored gains already have the offset that their family adds, as in Gemma's GGUF files.
-    pub(crate) fn has_shifted_gains(&self) -> bool {
-        let is_gemma = |family: &Family| family.gemma_norms && family.model_type == self.architecture;
-        self.norm_offset == 0.0 && FAMILIES.iter().any(is_gemma)
-    }
-
-    pub(crate) fn attention(&self, layer: usize) -> Attention {
-        let (query_heads, scale) = (self.query_heads, self.attention_scale);
-        Attention { layer, query_heads, scale, window: self.layers[layer].window }
-    }
-
-    pub(crate) fn query_width(&self) -> usize {
-        self.query_heads * self.head_dim
-    }
-
-    pub(crate) fn kv_width(&self) -> usize {
-        self.kv_heads * self.head_dim
-    }
-
-    pub(crate) fn qkv_width(&self) -> usize {
-        self.query_width() + 2 * self.kv_width()
-    }
-
     /// Checks everything that the decoder relies on.
     pub(crate) fn validated(self) -> Result<Self, ConfigError> {
-        self.check_sizes()?;
-        match self.broken_rule() {
-            Some(rule) => Err(ConfigError::Inconsistent(rule.into())),
-            None => Ok(self),
-        }
-    }
-
-    fn check_sizes(&self) -> Result<(), ConfigError> {
         let sizes = [
             ("vocab_size", self.vocab_size, MAX_WIDTH),
             ("max_position_embeddings", self.context_length, u32::MAX as usize),
             ("hidden_size", self.hidden_size, MAX_WIDTH),
             ("intermediate_size", self.intermediate_size, MAX_WIDTH),
             ("num_hidden_layers", self.layers.len(), MAX_COUNT),
-            ("num_attention_heads", self.query_heads, MAX_COUNT),
-            ("num_key_value_heads", self.kv_heads, MAX_COUNT),
-            ("head_dim", self.head_dim, MAX_COUNT),
+            ("hidden_size_per_layer_input", self.extras.layer_input_width.max(1), MAX_WIDTH / MAX_COUNT),
         ];
-        sizes.into_iter().try_for_each(|(name, size, limit)| check_size(name, size, limit))
-    }
-
-    fn broken_rule(&self) -> Option<&'static str> {
-        let rope_exists = |layer: &LayerConfig| layer.rope.is_none_or(|index| index < self.ropes.len());
-        let rules = [
-            (
-                self.query_heads.is_multiple_of(self.kv_heads),
-                "num_attention_heads must be a multiple of num_key_value_heads",
-            ),
-            (
-                self.ropes.iter().all(|rope| 2 * rope.frequencies.len() == self.head_dim),
-                "RoPE must rotate the whole of a head, so head_dim must be even",
-            ),
-            (
-                self.ropes.iter().flat_map(|rope| &rope.frequencies).all(|frequency| frequency.is_finite()),
-                "the RoPE parameters must give finite frequencies",
-            ),
+        sizes.into_iter().try_for_each(|(name, size, limit)| check_size(name, size, limit))?;
+        (0..self.layers.len()).try_for_each(|layer| self.check_layer(layer))?;
+        ConfigError::unless_all_hold([
+            (self.ropes.iter().all(Rope::is_usable), "the RoPE parameters must give finite frequencies"),
             (
                 self.ropes.iter().all(|rope| rope.magnitude.is_finite()),
                 "RoPE's attention_factor must be finite",
@@ -212,9 +165,16 @@ impl ModelConfig {
             ((0.0..f32::INFINITY).contains(&self.norm_epsilon), "rms_norm_eps must not be negative"),
             (self.attention_scale.is_finite(), "query_pre_attn_scalar must be positive"),
             (self.folded.logits.is_finite(), "logits_scaling must not be zero"),
-            (self.layers.iter().all(rope_exists), "a layer names a RoPE that does not exist"),
-            (self.layers.iter().all(|layer| layer.window != Some(0)), "sliding_window must be at least 1"),
-        ];
-        rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule)
+            (
+                self.extras.logit_cap.is_none_or(|cap| cap.is_normal() && cap > 0.0),
+                "final_logit_softcapping must be positive",
+            ),
+        ])?;
+        Ok(self)
+    }
+
+    /// Sequences longer than this take other RoPE frequencies, at all their positions.
+    pub(crate) fn short_context(&self) -> usize {
+        self.ropes.iter().find_map(|rope| Some(rope.long.as_ref()?.beyond)).unwrap_or(usize::MAX)
     }
 }

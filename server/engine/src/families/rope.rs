@@ -2,13 +2,75 @@
 
 use std::f64::consts::TAU;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::config::{ConfigError, Rope, typed};
+use super::config::{ConfigError, MAX_COUNT, is_default, typed};
 
-/// Each frequency is fixed. The types that depend on a sequence's length would defeat the prefix cache.
+/// Frequencies that changed with each token, as `dynamic`'s do, would defeat the prefix cache.
 const TYPES: [&str; 4] = ["default", "linear", "llama3", "yarn"];
+pub(super) const LONG: &str = "longrope";
+pub(super) const PROPORTIONAL: &str = "proportional";
+pub(super) const PARTIAL: &str = "partial_rotary_factor";
+
+/// It pairs each dimension in a head's first half with one in the second.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rope {
+    /// Radians per position, for each pair.
+    pub frequencies: Vec<f32>,
+    /// Multiplies the sines and cosines.
+    pub magnitude: f32,
+    /// Further pairs, which it leaves alone. A checkpoint has their dimensions last, so packing reorders them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub still_pairs: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub long: Option<LongRope>,
+}
+
+/// The frequencies of a sequence with more tokens than `beyond`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LongRope {
+    pub beyond: usize,
+    pub frequencies: Vec<f32>,
+}
+
+impl Rope {
+    pub fn width(&self) -> usize {
+        self.frequencies.len().saturating_add(self.still_pairs).saturating_mul(2)
+    }
+
+    pub fn frequencies(&self, is_long: bool) -> &[f32] {
+        self.long.as_ref().filter(|_| is_long).map_or(&self.frequencies, |long| &long.frequencies)
+    }
+
+    /// Writes the cosines of a position's angles, and then their sines.
+    pub fn write_turns(&self, position: usize, is_long: bool, turns: &mut [f32]) {
+        let (cosines, sines) = turns.split_at_mut(self.width() / 2);
+        cosines[self.frequencies.len()..].fill(1.0);
+        sines[self.frequencies.len()..].fill(0.0);
+        for ((frequency, cosine), sine) in self.frequencies(is_long).iter().zip(cosines).zip(sines) {
+            // The angle is rounded to f32, as it was in training.
+            let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
+            (*cosine, *sine) = (cos as f32 * self.magnitude, sin as f32 * self.magnitude);
+        }
+    }
+
+    /// For each of a head's dimensions, its place in the checkpoint.
+    pub fn stored_order(&self) -> impl Iterator<Item = usize> {
+        let (turned, still) = (self.frequencies.len(), self.still_pairs);
+        (0..2).flat_map(move |half| {
+            (half * turned..(half + 1) * turned)
+                .chain(2 * turned + half * still..2 * turned + (half + 1) * still)
+        })
+    }
+
+    pub(super) fn is_usable(&self) -> bool {
+        let long = self.frequencies(true);
+        (1..=MAX_COUNT).contains(&self.width())
+            && long.len() == self.frequencies.len()
+            && self.frequencies.iter().chain(long).all(|value| value.is_finite())
+    }
+}
 
 /// An unknown key may change the mathematics, so it is refused.
 #[derive(Deserialize)]
@@ -26,19 +88,32 @@ pub(super) struct RopeSettings {
     beta_fast: Option<f64>,
     beta_slow: Option<f64>,
     truncate: Option<bool>,
+    partial_rotary_factor: Option<f64>,
+    short_factor: Option<Vec<f32>>,
+    long_factor: Option<Vec<f32>>,
 }
 
 impl RopeSettings {
-    /// `saved` is the content of `rope_parameters` or `rope_scaling`. The other two fill its gaps.
-    pub fn new(mut saved: Map<String, Value>, theta: &Value, context: usize) -> Result<Self, ConfigError> {
+    /// `saved` is the content of `rope_parameters` or `rope_scaling`. The next two fill its gaps. `extras` are the
+    /// family's.
+    pub fn new(
+        mut saved: Map<String, Value>,
+        theta: &Value,
+        context: usize,
+        extras: &[&str],
+    ) -> Result<Self, ConfigError> {
         saved.retain(|key, value| !value.is_null() && key != "finetuned");
         let old_name = saved.remove("type").unwrap_or("default".into());
         let name = saved.entry("rope_type").or_insert(old_name);
-        if !TYPES.iter().any(|known| name == known) {
-            return Err(ConfigError::unsupported("RoPE type", super::shown(name), TYPES));
+        let mut types = TYPES.iter().chain(extras.iter().filter(|&&extra| extra != PARTIAL)).copied();
+        let supported = types.clone();
+        if !types.any(|known| name == known) {
+            return Err(ConfigError::unsupported("RoPE type", super::shown(name), supported));
         }
-        if let Some(share) = saved.remove("partial_rotary_factor").filter(|share| *share != 1.0) {
-            return Err(ConfigError::setting("partial_rotary_factor", &share));
+        let may_be_partial = name == PROPORTIONAL || extras.contains(&PARTIAL);
+        let is_taken = |share: f64| share == 1.0 || may_be_partial && (0.0..1.0).contains(&share);
+        if let Some(share) = saved.get(PARTIAL).filter(|share| !share.as_f64().is_some_and(is_taken)) {
+            return Err(ConfigError::setting(PARTIAL, share));
         }
         saved.entry("rope_theta").or_insert(theta.clone());
         saved.entry("original_max_position_embeddings").or_insert(context.into());
@@ -57,6 +132,9 @@ impl RopeSettings {
             value.filter(|value| *value > 0.0).ok_or_else(|| ConfigError::Inconsistent(problem()))
         };
         let theta = need("rope_theta", Some(self.rope_theta))?;
+        let turned = (self.partial_rotary_factor.unwrap_or(1.0) * head_dim as f64) as usize;
+        let (still_pairs, head_dim) =
+            if self.rope_type == PROPORTIONAL { (0, head_dim) } else { ((head_dim - turned) / 2, turned) };
         // Rounded to f32 where transformers rounds, since a far position magnifies the last bit.
         let plain = |pair: usize| 1.0 / theta.powf(f64::from((2 * pair) as f32 / head_dim as f32)) as f32;
         // `kept` is the share of a pair's frequency that stays as it is. The rest is slowed by `factor`.
@@ -65,7 +143,8 @@ impl RopeSettings {
                 let kept = kept(pair).clamp(0.0, 1.0);
                 (f64::from(plain(pair)) * (kept + (1.0 - kept) / factor)) as f32
             };
-            Rope { frequencies: (0..head_dim / 2).map(frequency).collect(), magnitude: magnitude as f32 }
+            let frequencies = (0..head_dim / 2).map(frequency).collect();
+            Rope { frequencies, magnitude: magnitude as f32, still_pairs, long: None }
         };
         let original = need("original_max_position_embeddings", Some(self.original_max_position_embeddings))?;
         Ok(match self.rope_type.as_str() {
@@ -81,7 +160,35 @@ impl RopeSettings {
                 let (first, last) = self.yarn_ramp(head_dim as f64);
                 blend(factor, self.yarn_magnitude(factor), &|pair| (last - pair as f64) / (last - first))
             }
+            PROPORTIONAL => {
+                let mut rope = blend(need("factor", self.factor.or(Some(1.0)))?, 1.0, &|_| 0.0);
+                rope.frequencies[turned / 2..].fill(0.0);
+                rope
+            }
+            LONG => self.long_rope(blend(1.0, 1.0, &|_| 1.0), context)?,
             _ => blend(1.0, 1.0, &|_| 1.0),
+        })
+    }
+
+    fn long_rope(&self, plain: Rope, context: usize) -> Result<Rope, ConfigError> {
+        let (pairs, original) = (plain.frequencies.len(), self.original_max_position_embeddings);
+        let slowed = |name: &str, factors: &Option<Vec<f32>>| {
+            let problem =
+                || ConfigError::Inconsistent(format!("RoPE of type {LONG} needs {pairs} numbers in {name}"));
+            let factors = factors.as_ref().filter(|factors| factors.len() == pairs).ok_or_else(problem)?;
+            Ok::<_, ConfigError>(
+                plain.frequencies.iter().zip(factors).map(|(plain, factor)| plain / factor).collect(),
+            )
+        };
+        let stretch = self.factor.unwrap_or(context as f64 / original).max(1.0);
+        Ok(Rope {
+            frequencies: slowed("short_factor", &self.short_factor)?,
+            long: Some(LongRope {
+                beyond: original as usize,
+                frequencies: slowed("long_factor", &self.long_factor)?,
+            }),
+            magnitude: self.attention_factor.unwrap_or((1.0 + stretch.log(original)).sqrt()) as f32,
+            still_pairs: plain.still_pairs,
         })
     }
 

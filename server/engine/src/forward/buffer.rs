@@ -20,6 +20,13 @@ impl Buffer {
         self.0.resize(self.0.len().max(len.div_ceil(LINE_VALUES)), Line::zeroed());
         &mut self[..len]
     }
+
+    /// Moves the given rows, which ascend, to the front.
+    pub fn keep_rows(&mut self, width: usize, rows: &[u32]) {
+        for (target, &row) in rows.iter().enumerate() {
+            self.copy_within(row as usize * width..(row as usize + 1) * width, target * width);
+        }
+    }
 }
 
 impl Deref for Buffer {

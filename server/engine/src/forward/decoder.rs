@@ -1,16 +1,13 @@
 //! The forward pass of every language model.
 
-use std::ops::Range;
-
 use candle_core::{Device, Result, Tensor};
-use tealight_kernels::{Cpu, Epilogue, InstructionSet, KvCache, Pool, Refiner, Span};
+use tealight_kernels::{Cpu, Epilogue, Gate, KvCache, Span, Strided};
 
-use super::Batch;
 use super::buffer::Buffer;
 use super::ops::{Ops, Probe, Turns, fused};
-use crate::families::ModelConfig;
+use super::{Batch, Place};
 use crate::pack::Model;
-use crate::pack::decoder_layout::Layer;
+use crate::pack::decoder_layer::{Block, LayerInput};
 use crate::pack::sections::{Norm, Projection};
 
 /// Prefill is a fifth faster than with 24 rows, and as fast as with 96 or 384.
@@ -19,12 +16,17 @@ pub(crate) const PREFILL_ROWS: usize = 192;
 /// Memory that one step leaves to the next.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    normed: Buffer,
-    qkv: Buffer,
-    /// The input of a block's last projection: attention's heads, or the MLP's gated units.
-    inner: Buffer,
-    turns: Turns,
-    logits: Buffer,
+    pub(super) normed: Buffer,
+    /// What a mixer's first projection gives.
+    pub(super) projected: Buffer,
+    /// Between a mixer's kernels.
+    pub(super) mixed: Buffer,
+    /// The input of a block's last projection.
+    pub(super) inner: Buffer,
+    pub(super) turns: Turns,
+    pub(super) logits: Buffer,
+    /// For each recurrent layer, the projected rows of the last batch's guesses.
+    pub(super) guessed: Vec<Vec<f32>>,
 }
 
 impl Scratch {
@@ -34,38 +36,25 @@ impl Scratch {
     }
 
     /// Starts with the last layer's queries, keys and values.
-    pub fn qkv(&self) -> &[f32] {
-        &self.qkv
+    pub fn projected(&self) -> &[f32] {
+        &self.projected
     }
 }
 
-/// The model's logits for one position.
-pub(crate) struct Logits<'a> {
-    pub set: InstructionSet,
-    pub values: &'a mut [f32],
-    /// If there is one, the values are upper bounds.
-    pub refiner: Option<Refiner<'a>>,
+/// The rows on their way through the layers.
+pub(crate) struct Stream {
+    hidden: Tensor,
+    tokens: Vec<u32>,
+    /// What `hidden` began as, if the layers have inputs of their own.
+    embedded: Buffer,
 }
-
-/// How much of the output head a row is multiplied by at first. All but the whole need a split head, and give upper
-/// bounds that can be refined.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum HeadPass {
-    /// For a row in which few tokens are allowed.
-    Nothing,
-    HighBits,
-    Whole,
-}
-
-/// Above any logit, and small enough that a vocabulary's sum of them is finite.
-const LOOSEST_BOUND: f32 = 1e30;
 
 /// A model on the compute threads, which it borrows for one step or more.
 pub(crate) struct Decoder<'a> {
-    model: &'a Model,
-    ops: Ops<'a>,
-    cache: &'a mut KvCache,
-    scratch: &'a mut Scratch,
+    pub(super) model: &'a Model,
+    pub(super) ops: Ops<'a>,
+    pub(super) cache: &'a mut KvCache,
+    pub(super) scratch: &'a mut Scratch,
 }
 
 impl<'a> Decoder<'a> {
@@ -80,122 +69,132 @@ impl<'a> Decoder<'a> {
 
     /// Records the batch in the cache, and leaves its output rows ready for [`Self::logits`].
     pub fn forward(&mut self, batch: &Batch) -> Result<()> {
-        let (layout, mut spans) = (&self.model.layout, &batch.spans);
-        let mut hidden = self.embed(batch)?;
-        for index in 0..layout.layers.len() {
-            fused("qkv", &hidden, |hidden| self.project_qkv(index, spans, hidden))?;
-            // Past the last keys and values, only rows whose logits are wanted matter.
-            if index + 1 == layout.layers.len() && batch.output_rows.len() < batch.tokens.len() {
+        let (mut stream, mut spans) = (self.embed(batch)?, &batch.all.spans);
+        let last_recording = self.model.config().last_recording_layer();
+        for index in 0..self.model.layout.layers.len() {
+            self.record(index, spans, batch, &stream)?;
+            // Once later tokens have all that they need, only rows whose logits are wanted matter.
+            if index == last_recording && batch.output_rows.len() < batch.tokens.len() {
                 if batch.output_rows.is_empty() {
                     return Ok(());
                 }
-                hidden = hidden.index_select(&Tensor::new(&batch.output_rows[..], &Device::Cpu)?, 0)?;
-                keep_rows(&mut self.scratch.qkv, self.model.config().qkv_width(), &batch.output_rows);
-                spans = &batch.output_spans;
+                self.keep_outputs(index, batch, &mut stream)?;
+                spans = &batch.outputs.spans;
             }
-            self.update(index, spans, &hidden)?;
+            self.update(index, spans, &stream)?;
         }
-        self.finish(&hidden)
+        self.finish(&stream)
     }
 
-    /// One layer of [`Self::forward`], for all the rows of a span with the positions that were last embedded.
-    pub fn layer(&mut self, index: usize, span: &Span, hidden: &Tensor) -> Result<()> {
-        let spans = std::slice::from_ref(span);
-        fused("qkv", hidden, |hidden| self.project_qkv(index, spans, hidden))?;
-        self.update(index, spans, hidden)
-    }
-
-    fn update(&mut self, index: usize, spans: &[Span], hidden: &Tensor) -> Result<()> {
-        fused("attention", hidden, |hidden| self.attend(index, spans, hidden))?;
-        fused("mlp", hidden, |hidden| self.mlp(&self.model.layout.layers[index], hidden))
-    }
-
-    pub fn finish(&mut self, hidden: &Tensor) -> Result<()> {
-        fused("norm", hidden, |hidden| self.normalize(&self.model.layout.final_norm, hidden))
+    /// One layer of [`Self::forward`], for all the rows of a batch with the positions that were last embedded.
+    pub fn layer(&mut self, index: usize, batch: &Batch, stream: &Stream) -> Result<()> {
+        self.record(index, &batch.all.spans, batch, stream)?;
+        self.update(index, &batch.all.spans, stream)
     }
 
     /// Records `tokens` from position `start` on in the cache, a chunk at a time.
-    pub fn prefill(&mut self, tokens: &[u32], start: usize, pages: &[u32]) -> Result<()> {
+    pub fn prefill(&mut self, tokens: &[u32], start: usize, place: Place) -> Result<()> {
         for (start, chunk) in (start..).step_by(PREFILL_ROWS).zip(tokens[start..].chunks(PREFILL_ROWS)) {
             let mut batch = Batch::default();
-            batch.push(
-                Span { positions: start..start + chunk.len(), pages },
-                chunk.iter().copied(),
-                usize::MAX,
-            );
+            batch.push(place, start, [chunk, &[]], usize::MAX);
             self.forward(&batch)?;
         }
         Ok(())
     }
 
-    /// The logits of some of the last batch's output rows, with the threads to sample them on.
-    pub fn logits(&mut self, rows: Range<usize>, pass: HeadPass) -> (Vec<Logits<'_>>, &mut Pool) {
-        let ModelConfig { hidden_size, vocab_size, .. } = *self.model.config();
-        let (cpu, head) = (&mut self.ops.cpu, self.model.container.matrix(&self.model.layout.head));
-        let input = &self.scratch.normed[rows.start * hidden_size..rows.end * hidden_size];
-        let output = self.scratch.logits.sized(rows.len() * vocab_size);
-        cpu.announce(&self.model.container.matrix(&self.model.layout.layers[0].qkv));
-        let set = cpu.instruction_set();
-        match pass {
-            HeadPass::Nothing => cpu.pool().for_each_chunk(output, vocab_size, |row, bounds| {
-                let is_finite = set.sum(&input[row * hidden_size..][..hidden_size]).is_finite();
-                bounds.fill(if is_finite { LOOSEST_BOUND } else { f32::NAN });
-            }),
-            HeadPass::HighBits => cpu.screen(&head, input, output),
-            HeadPass::Whole => cpu.matmul(&head, input, Epilogue::Store, output),
+    pub fn embed(&mut self, batch: &Batch) -> Result<Stream> {
+        let (config, layout) = (self.model.config(), &self.model.layout);
+        self.scratch.turns.fill(config, batch.all.positions());
+        let mut hidden = vec![0.0; batch.tokens.len() * config.hidden_size];
+        self.ops.cpu.lookup(&self.model.container.matrix(&layout.embedding), &batch.tokens, &mut hidden);
+        hidden.iter_mut().for_each(|value| *value *= config.embedding_scale);
+        let mut embedded = Buffer::default();
+        if layout.layer_inputs.is_some() {
+            embedded.sized(hidden.len()).copy_from_slice(&hidden);
         }
-        let logits = output.chunks_mut(vocab_size).zip(input.chunks(hidden_size)).map(|(values, row)| {
-            Logits { set, values, refiner: (pass != HeadPass::Whole).then(|| Refiner::new(set, head, row)) }
-        });
-        (logits.collect(), cpu.pool())
+        let hidden = Tensor::from_vec(hidden, (batch.tokens.len(), config.hidden_size), &Device::Cpu)?;
+        Ok(Stream { hidden, tokens: batch.tokens.clone(), embedded })
     }
 
-    pub fn embed(&mut self, batch: &Batch) -> Result<Tensor> {
-        let config = self.model.config();
-        self.scratch.turns.fill(config, batch.spans.iter().flat_map(|span| span.positions.clone()));
-        let mut hidden = vec![0.0; batch.tokens.len() * config.hidden_size];
-        self.ops.cpu.lookup(
-            &self.model.container.matrix(&self.model.layout.embedding),
-            &batch.tokens,
-            &mut hidden,
-        );
-        hidden.iter_mut().for_each(|value| *value *= config.embedding_scale);
-        Tensor::from_vec(hidden, (batch.tokens.len(), config.hidden_size), &Device::Cpu)
+    /// The part of a layer that later tokens depend on.
+    fn record(&mut self, index: usize, spans: &[Span], batch: &Batch, stream: &Stream) -> Result<()> {
+        let Block { norm, input, .. } = &self.model.layout.layers[index].mixer_block;
+        fused("record", &stream.hidden, |hidden| {
+            self.normalize(norm, hidden);
+            let projected = self.scratch.projected.sized(stream.tokens.len() * input.shape.outputs);
+            self.ops.project(input, &self.scratch.normed[..hidden.len()], Epilogue::Store, projected);
+            self.remember(index, spans, &batch.states);
+        })
+    }
+
+    fn update(&mut self, index: usize, spans: &[Span], stream: &Stream) -> Result<()> {
+        let layer = &self.model.layout.layers[index];
+        fused("mixer", &stream.hidden, |hidden| {
+            self.recall(index, spans);
+            self.add_to_residual(&layer.mixer_block.output, layer.mixer_block.output_norm.as_ref(), hidden);
+        })?;
+        fused("mlp", &stream.hidden, |hidden| {
+            self.mlp(&layer.mlp, hidden);
+            if let Some(input) = &layer.input {
+                self.add_layer_input(index, input, stream, hidden);
+            }
+            if let Some(scalar) = layer.scalar.as_ref().map(|scalar| self.ops.pack.floats(scalar)[0]) {
+                hidden.iter_mut().for_each(|value| *value *= scalar);
+            }
+        })
+    }
+
+    pub fn finish(&mut self, stream: &Stream) -> Result<()> {
+        fused("norm", &stream.hidden, |hidden| self.normalize(&self.model.layout.final_norm, hidden))
+    }
+
+    fn keep_outputs(&mut self, index: usize, batch: &Batch, stream: &mut Stream) -> Result<()> {
+        let (config, layout, rows) = (self.model.config(), &self.model.layout, &batch.output_rows[..]);
+        let Block { input, output, .. } = &layout.layers[index].mixer_block;
+        self.scratch.projected.keep_rows(input.shape.outputs, rows);
+        if config.state(index).convolution.is_some() {
+            self.scratch.inner.keep_rows(output.shape.inputs, rows);
+        }
+        if index + 1 < layout.layers.len() {
+            self.scratch.turns.fill(config, batch.outputs.positions());
+        }
+        if layout.layer_inputs.is_some() {
+            stream.embedded.keep_rows(config.hidden_size, rows);
+        }
+        stream.tokens = rows.iter().map(|&row| stream.tokens[row as usize]).collect();
+        stream.hidden = stream.hidden.index_select(&Tensor::new(rows, &Device::Cpu)?, 0)?;
+        Ok(())
     }
 
     fn normalize(&mut self, norm: &Norm, hidden: &[f32]) {
         self.ops.normalize(norm, Some(hidden), self.scratch.normed.sized(hidden.len()));
     }
 
-    fn project_qkv(&mut self, index: usize, spans: &[Span], hidden: &[f32]) {
-        let (config, layer) = (self.model.config(), &self.model.layout.layers[index]);
-        self.normalize(&layer.attention_norm, hidden);
-        let qkv = self.scratch.qkv.sized(hidden.len() / config.hidden_size * config.qkv_width());
-        self.ops.project(&layer.qkv, &self.scratch.normed[..hidden.len()], Epilogue::Store, qkv);
-        self.ops.position(
-            config,
-            layer.qk_norms.as_ref(),
-            self.scratch.turns.of_layer(config, index, 0),
-            qkv,
-        );
-        self.ops.cpu.store_kv(self.cache, index, spans, qkv, config.qkv_width());
-    }
-
-    fn attend(&mut self, index: usize, spans: &[Span], hidden: &mut [f32]) {
-        let (config, layer) = (self.model.config(), &self.model.layout.layers[index]);
-        let rows = hidden.len() / config.hidden_size;
-        let (qkv, heads) = (&self.scratch.qkv[..rows * config.qkv_width()], rows * config.query_width());
-        self.ops.cpu.attend(config.attention(index), self.cache, spans, qkv, self.scratch.inner.sized(heads));
-        self.add_to_residual(&layer.attention_output, layer.attention_output_norm.as_ref(), hidden);
-    }
-
-    fn mlp(&mut self, layer: &Layer, hidden: &mut [f32]) {
+    fn mlp(&mut self, block: &Block, hidden: &mut [f32]) {
         let config = self.model.config();
         let gated = Epilogue::Gated(config.activation.into());
-        self.normalize(&layer.mlp_norm, hidden);
-        let units = self.scratch.inner.sized(hidden.len() / config.hidden_size * config.intermediate_size);
-        self.ops.project(&layer.gate_up, &self.scratch.normed[..hidden.len()], gated, units);
-        self.add_to_residual(&layer.down, layer.mlp_output_norm.as_ref(), hidden);
+        self.normalize(&block.norm, hidden);
+        let units = self.scratch.inner.sized(hidden.len() / config.hidden_size * block.output.shape.inputs);
+        self.ops.project(&block.input, &self.scratch.normed[..hidden.len()], gated, units);
+        self.add_to_residual(&block.output, block.output_norm.as_ref(), hidden);
+    }
+
+    /// The input joins two vectors: one from the embedding, and one from a table.
+    fn add_layer_input(&mut self, index: usize, input: &LayerInput, stream: &Stream, hidden: &mut [f32]) {
+        let (Model { container: pack, layout, .. }, config) = (self.model, self.model.config());
+        let (common, width) =
+            (layout.layer_inputs.as_ref().expect("the layers have inputs"), input.gate.shape.outputs);
+        let (values, tokens) = (self.scratch.mixed.sized(stream.tokens.len() * width), &stream.tokens);
+        self.ops.project(&input.from_embedding, &stream.embedded[..hidden.len()], Epilogue::Store, values);
+        self.ops.normalize(&common.norm, None, values);
+        self.ops.for_each_row(values, width, |_, row, values| {
+            pack.add_entry(&common.table, tokens[row], index, (width as f32).sqrt(), values);
+            values.iter_mut().for_each(|value| *value *= std::f32::consts::FRAC_1_SQRT_2);
+        });
+        let gates = self.scratch.inner.sized(values.len());
+        self.ops.project(&input.gate, hidden, Epilogue::Activated(config.activation.into()), gates);
+        self.ops.gate(Gate::Plain, Strided { values, stride: width }, gates, width);
+        self.add_to_residual(&input.output, Some(&input.norm), hidden);
     }
 
     fn add_to_residual(&mut self, projection: &Projection, norm: Option<&Norm>, hidden: &mut [f32]) {
@@ -208,12 +207,5 @@ impl<'a> Decoder<'a> {
         self.ops.project(projection, inner, Epilogue::Store, update);
         self.ops.normalize(norm, None, update);
         hidden.iter_mut().zip(update).for_each(|(value, update)| *value += *update);
-    }
-}
-
-/// Moves the given rows, which ascend, to the front.
-fn keep_rows(buffer: &mut [f32], width: usize, rows: &[u32]) {
-    for (target, &row) in rows.iter().enumerate() {
-        buffer.copy_within(row as usize * width..(row as usize + 1) * width, target * width);
     }
 }

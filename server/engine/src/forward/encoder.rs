@@ -1,6 +1,7 @@
 //! The forward pass of every encoder. It stops for a moment after each slice of rows, so that a long input holds up
 //! no other model.
 
+use std::iter::repeat;
 use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor};
@@ -124,8 +125,10 @@ impl<'a> Pass<'a> {
         let EncoderConfig { ref body, padding, .. } = *self.model.config();
         let (tokens, width) =
             (Vec::from_iter(inputs.iter().flat_map(|input| input.tokens.iter().copied())), body.hidden_size);
-        self.scratch.turns.fill(body, inputs.iter().flat_map(|input| 0..input.tokens.len()));
-        self.scratch.qkv.sized(tokens.len() * body.qkv_width());
+        self.scratch
+            .turns
+            .fill(body, inputs.iter().flat_map(|input| 0..input.tokens.len()).zip(repeat(false)));
+        self.scratch.qkv.sized(tokens.len() * body.usual_heads().qkv_width());
 
         let mut hidden = vec![0.0; tokens.len() * width];
         self.threads.host.cpu().lookup(&pack.matrix(&layout.words), &tokens, &mut hidden);
@@ -157,10 +160,11 @@ impl<'a> Pass<'a> {
         let (body, layer) = (&self.model.config().body, &self.model.layout.layers[index]);
         let (Scratch { qkv, normed, turns, .. }, mut ops) =
             (&mut *self.scratch, self.threads.ops(self.model));
-        let qkv =
-            &mut qkv[first_row * body.qkv_width()..][..hidden.len() / body.hidden_size * body.qkv_width()];
+        let qkv = &mut qkv[first_row * body.usual_heads().qkv_width()..]
+            [..hidden.len() / body.hidden_size * body.usual_heads().qkv_width()];
         enter(&mut ops, &layer.attention, hidden, normed, Epilogue::Store, qkv);
-        ops.position(body, layer.qk_norms.as_ref(), turns.of_layer(body, index, first_row), qkv);
+        let (heads, turns) = (body.usual_heads(), turns.of_layer(body, index, first_row));
+        ops.position(heads, &layer.head_norms, turns, qkv, heads.qkv_width());
     }
 
     fn attend(&mut self, index: usize, excerpts: &[Excerpt], hidden: &mut [f32]) {
@@ -170,7 +174,8 @@ impl<'a> Pass<'a> {
             InputAttention::new(body.query_heads, body.kv_heads, body.head_dim, body.attention_scale)
                 .reaching(reach, if config.family().structure == Structure::Causal { 0 } else { reach })
                 .biased(&self.model.offset_biases);
-        let heads = self.scratch.inner.sized(hidden.len() / body.hidden_size * body.query_width());
+        let heads =
+            self.scratch.inner.sized(hidden.len() / body.hidden_size * body.usual_heads().query_width());
         self.threads.host.cpu().attend_within(attention, excerpts, &self.scratch.qkv, heads);
         leave(&mut self.threads.ops(self.model), &self.model.layout.layers[index].attention, heads, hidden);
     }
@@ -254,7 +259,7 @@ impl EncoderConfig {
     /// The memory that computing takes, with inputs of usual lengths.
     pub fn working_bytes(&self) -> usize {
         let body = &self.body;
-        let widest = body.intermediate_size.max(body.query_width());
+        let widest = body.intermediate_size.max(body.usual_heads().query_width());
         // The kernels keep a rounded copy of a projection's input.
         let slice = SLICE_ROWS * (body.hidden_size + 2 * widest);
         slice * size_of::<f32>() + USUAL_ROWS * self.row_bytes()
@@ -268,7 +273,10 @@ impl EncoderConfig {
     /// Each thread also copies one head's keys and values, which is counted as if there were one for each head.
     fn row_bytes(&self) -> usize {
         let body = &self.body;
-        (body.hidden_size + body.qkv_width() + 2 * body.kv_width() + body.ropes.len() * body.head_dim)
+        (body.hidden_size
+            + body.usual_heads().qkv_width()
+            + 2 * body.usual_heads().kv_width()
+            + body.ropes.len() * body.head_dim)
             * size_of::<f32>()
     }
 }

@@ -7,10 +7,13 @@ mod batch;
 mod buffer;
 mod decoder;
 pub(crate) mod encoder;
+mod head;
 mod inputs;
+mod mixers;
 mod ops;
 
-pub(crate) use self::batch::Batch;
-pub(crate) use self::decoder::{Decoder, HeadPass, Logits, PREFILL_ROWS, Scratch};
+pub(crate) use self::batch::{Batch, Place, Room};
+pub(crate) use self::decoder::{Decoder, PREFILL_ROWS, Scratch, Stream};
+pub(crate) use self::head::{HeadPass, Logits};
 pub use self::inputs::EncoderInput;
 pub(crate) use self::ops::Probe;

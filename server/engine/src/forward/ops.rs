@@ -3,15 +3,16 @@
 use std::cell::RefCell;
 
 use candle_core::{CpuStorage, InplaceOp1, Result, Tensor};
-use tealight_kernels::{Cpu, Epilogue, InstructionSet};
+use tealight_kernels::{Cpu, Epilogue, Gate, InstructionSet, Strided};
 
 use super::buffer::Buffer;
-use crate::families::ModelConfig;
+use crate::families::{Heads, MAX_COUNT, ModelConfig};
 use crate::pack::container::Container;
-use crate::pack::sections::{Norm, Projection, Sections};
+use crate::pack::sections::{HeadNorms, Norm, Projection, Sections};
 
 /// Rows for one task of a row operation. On Zen 4, prefill with 1 or 32 is the same within noise.
 const TASK_ROWS: usize = 8;
+static ONES: [f32; MAX_COUNT] = [1.0; MAX_COUNT];
 
 /// Sees each projection's input rows.
 pub(crate) type Probe<'a> = &'a mut dyn FnMut(&Projection, &[f32]);
@@ -45,30 +46,54 @@ impl Ops<'_> {
         });
     }
 
-    /// Normalises each row's queries and keys, and turns them by that row of `turns`.
+    /// Normalises each row's heads, and turns its queries and keys by that row of `turns`. A row starts with its
+    /// queries, and ends with its keys and values.
     pub fn position(
         &mut self,
-        config: &ModelConfig,
-        norms: Option<&[Norm; 2]>,
+        heads: Heads,
+        norms: &HeadNorms,
         turns: Option<&[f32]>,
-        qkv: &mut [f32],
+        rows: &mut [f32],
+        width: usize,
     ) {
-        if norms.is_none() && turns.is_none() {
+        if norms.queries.is_none() && turns.is_none() {
             return;
         }
-        let (set, pack, width) = (self.cpu.instruction_set(), self.pack, config.qkv_width());
-        self.cpu.pool().for_each_chunk(qkv, TASK_ROWS * width, |task, rows| {
-            for (row, qkv) in (task * TASK_ROWS..).zip(rows.chunks_mut(width)) {
-                let queries_and_keys = &mut qkv[..width - config.kv_width()];
-                if let Some([query_norm, key_norm]) = norms {
-                    let (queries, keys) = queries_and_keys.split_at_mut(config.query_width());
-                    apply_norm(set, pack, query_norm, queries);
-                    apply_norm(set, pack, key_norm, keys);
+        let pack = self.pack;
+        self.for_each_row(rows, width, |set, index, row| {
+            let (queries, keys) = row.split_at_mut(width - 2 * heads.kv_width());
+            let (keys, values) = keys.split_at_mut(heads.kv_width());
+            for (part, norm) in [(&mut queries[..heads.query_width()], &norms.queries), (keys, &norms.keys)] {
+                if let Some(norm) = norm {
+                    apply_norm(set, pack, norm, part);
                 }
                 if let Some(turns) = turns {
-                    set.rope(&turns[row * config.head_dim..][..config.head_dim], queries_and_keys);
+                    set.rope(&turns[index * heads.dim..][..heads.dim], part);
                 }
             }
+            if let Some(epsilon) = norms.values {
+                set.rms_norm(tealight_kernels::Norm { gains: &ONES[..heads.dim], epsilon }, values);
+            }
+        });
+    }
+
+    /// Calls `work` with each row's number and values, in parallel.
+    pub fn for_each_row(
+        &mut self,
+        rows: &mut [f32],
+        width: usize,
+        work: impl Fn(InstructionSet, usize, &mut [f32]) + Sync,
+    ) {
+        let set = self.cpu.instruction_set();
+        self.cpu.pool().for_each_chunk(rows, TASK_ROWS * width, |task, rows| {
+            (task * TASK_ROWS..).zip(rows.chunks_mut(width)).for_each(|(index, row)| work(set, index, row));
+        });
+    }
+
+    /// Multiplies each row by its gates.
+    pub fn gate(&mut self, kind: Gate, gates: Strided, rows: &mut [f32], width: usize) {
+        self.for_each_row(rows, width, |set, index, row| {
+            set.gate(kind, &gates.values[index * gates.stride..], row)
         });
     }
 }
@@ -87,16 +112,20 @@ fn apply_norm(set: InstructionSet, pack: &Container, norm: &Norm, rows: &mut [f3
 pub(super) struct Turns(Vec<Buffer>);
 
 impl Turns {
-    pub fn fill(&mut self, config: &ModelConfig, positions: impl Iterator<Item = usize> + Clone) {
+    /// With each position, whether its sequence is past the model's short context.
+    pub fn fill(&mut self, config: &ModelConfig, positions: impl Iterator<Item = (usize, bool)> + Clone) {
         self.0.resize_with(config.ropes.len(), Buffer::default);
         for (rope, turns) in config.ropes.iter().zip(&mut self.0) {
-            let rows = turns.sized(positions.clone().count() * config.head_dim).chunks_mut(config.head_dim);
-            positions.clone().zip(rows).for_each(|(position, row)| rope.write_turns(position, row));
+            let rows = turns.sized(positions.clone().count() * rope.width()).chunks_mut(rope.width());
+            positions
+                .clone()
+                .zip(rows)
+                .for_each(|((position, is_long), row)| rope.write_turns(position, is_long, row));
         }
     }
 
     pub fn of_layer(&self, config: &ModelConfig, layer: usize, first_row: usize) -> Option<&[f32]> {
-        config.layers[layer].rope.map(|rope| &self.0[rope][first_row * config.head_dim..])
+        config.layers[layer].rope.map(|rope| &self.0[rope][first_row * config.ropes[rope].width()..])
     }
 }
 

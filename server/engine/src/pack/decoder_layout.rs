@@ -6,7 +6,9 @@ use tealight_kernels::{Encoding, MatrixShape};
 
 use super::WeightPrecision;
 use super::container::PACK_VERSION;
+use super::decoder_layer::Layer;
 use super::sections::{Norm, Projection, Sections};
+use super::table::Table;
 use crate::families::ModelConfig;
 
 const EMBEDDING: &str = "model.embed_tokens";
@@ -18,18 +20,6 @@ const FIRST_FRAMED_VERSION: u32 = 3;
 /// Their errors count up to four times as much as the others', in SmolLM2 and in Granite.
 const LAYERS_PER_FINER: usize = 10;
 
-pub(crate) struct Layer {
-    pub attention_norm: Norm,
-    pub qkv: Projection,
-    pub qk_norms: Option<[Norm; 2]>,
-    pub attention_output: Projection,
-    pub attention_output_norm: Option<Norm>,
-    pub mlp_norm: Norm,
-    pub gate_up: Projection,
-    pub down: Projection,
-    pub mlp_output_norm: Option<Norm>,
-}
-
 pub(crate) struct Layout {
     pub key_frames: Range<usize>,
     pub layers: Vec<Layer>,
@@ -37,7 +27,14 @@ pub(crate) struct Layout {
     pub head: Projection,
     /// The same bytes as `head` in a tied model.
     pub embedding: Projection,
+    pub layer_inputs: Option<LayerInputs>,
     pub sections: Sections,
+}
+
+/// What all the layers' [own inputs](super::decoder_layer::LayerInput) have in common.
+pub(crate) struct LayerInputs {
+    pub norm: Norm,
+    pub table: Table,
 }
 
 impl Layout {
@@ -71,7 +68,35 @@ impl Layout {
         };
         let head = table(if config.tied_head { EMBEDDING } else { "lm_head" }, head_format);
         let embedding = if config.tied_head { head.clone() } else { table(EMBEDDING, vocabulary_format) };
-        Self { key_frames, layers, final_norm, head, embedding, sections }
+        let width = config.extras.layer_input_width;
+        let layer_inputs = (width > 0).then(|| LayerInputs {
+            // This stands for dividing the norm's input by the root of the hidden size.
+            norm: Norm {
+                epsilon: config.norm_epsilon * config.hidden_size as f32,
+                ..sections.rms_norm(config, "model.per_layer_projection_norm", width)
+            },
+            table: sections.table(Table {
+                tensor: "model.embed_tokens_per_layer.weight".into(),
+                tokens: config.vocab_size,
+                parts: depth,
+                width,
+                quantized: is_quantized,
+                bytes: 0..0,
+            }),
+        });
+        Self { key_frames, layers, final_norm, head, embedding, layer_inputs, sections }
+    }
+
+    /// The bytes at the end, of which a request reads only its own tokens' rows.
+    pub fn sparse_bytes(&self) -> Range<usize> {
+        self.layer_inputs.as_ref().map_or(self.sections.bytes, |inputs| inputs.table.bytes.start)
+            ..self.sections.bytes
+    }
+
+    /// For one token, in all the layers' matrices.
+    pub fn multiply_adds(&self) -> usize {
+        let projections = self.layers.iter().flat_map(Layer::projections);
+        projections.map(|projection| projection.shape.inputs * projection.shape.outputs).sum()
     }
 
     /// All but an embedding that is only looked up, in the order in which a first step needs it.
@@ -89,43 +114,5 @@ impl ModelConfig {
     /// A tied head counts once.
     pub fn parameters(&self) -> usize {
         Layout::new(self, WeightPrecision::F32).sections.parameters()
-    }
-}
-
-impl Layer {
-    fn new(config: &ModelConfig, index: usize, sections: &mut Sections) -> Self {
-        let ModelConfig { hidden_size: hidden, intermediate_size: wide, output_norms, mlp_bias, .. } =
-            *config;
-        let (queries, kv) = (config.query_width(), config.kv_width());
-        let name = |part: &str| format!("model.layers.{index}.{part}");
-        let parts =
-            |parts: &[(&str, usize)]| parts.iter().map(|&(part, outputs)| (name(part), outputs)).collect();
-        let norm = |sections: &mut Sections, part| sections.rms_norm(config, &name(part), hidden);
-
-        let attention_norm = norm(sections, "input_layernorm");
-        let qkv = parts(&[("self_attn.q_proj", queries), ("self_attn.k_proj", kv), ("self_attn.v_proj", kv)]);
-        let qkv = sections.projection(qkv, false, hidden, config.qkv_bias);
-        let qk_norms = sections.qk_norms(config, &name(""));
-        let attention_output =
-            sections.linear(name("self_attn.o_proj"), hidden, queries, config.attention_output_bias);
-
-        // Checkpoints use one name for whichever norm comes next after attention.
-        let next_norm = norm(sections, "post_attention_layernorm");
-        let (attention_output_norm, mlp_norm) = match output_norms {
-            true => (Some(next_norm), norm(sections, "pre_feedforward_layernorm")),
-            false => (None, next_norm),
-        };
-        let gate_up = parts(&[("mlp.gate_proj", wide), ("mlp.up_proj", wide)]);
-        Self {
-            gate_up: sections.projection(gate_up, true, hidden, mlp_bias),
-            down: sections.linear(name("mlp.down_proj"), hidden, wide, mlp_bias),
-            mlp_output_norm: output_norms.then(|| norm(sections, "post_feedforward_layernorm")),
-            attention_norm,
-            qkv,
-            qk_norms,
-            attention_output,
-            attention_output_norm,
-            mlp_norm,
-        }
     }
 }

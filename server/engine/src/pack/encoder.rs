@@ -61,7 +61,7 @@ impl EncoderModel {
 
     /// Reads all the weights now, so that no request waits for the disk.
     pub fn make_resident(&self) {
-        self.container.make_resident();
+        self.container.make_resident(self.layout.sections.bytes);
     }
 
     /// Starts to read the layers in the background. The table of words is read only where it is used.

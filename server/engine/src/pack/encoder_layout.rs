@@ -3,7 +3,7 @@
 use tealight_kernels::Encoding;
 
 use super::WeightPrecision;
-use super::sections::{Floats, Norm, Projection, Sections};
+use super::sections::{Floats, HeadNorms, Norm, Projection, Sections};
 use crate::families::{Activation, EncoderConfig, HeadStep, OFFSET_BUCKETS, Structure};
 
 /// Attention or an MLP: two projections, and a norm on their input or on the sum with their output.
@@ -16,7 +16,7 @@ pub(crate) struct Block {
 
 pub(crate) struct Layer {
     pub attention: Block,
-    pub qk_norms: Option<[Norm; 2]>,
+    pub head_norms: HeadNorms,
     pub mlp: Block,
 }
 
@@ -87,10 +87,14 @@ impl Builder<'_> {
         // The embedding's norm serves the first block.
         let has_first_norm = !norms_after && (index > 0 || names.embedding_norm.is_none());
         let qkv_widths: &[usize] = match names.qkv {
-            [_] => &[body.qkv_width()],
-            _ => &[body.query_width(), body.kv_width(), body.kv_width()],
+            [_] => &[body.usual_heads().qkv_width()],
+            _ => &[
+                body.usual_heads().query_width(),
+                body.usual_heads().kv_width(),
+                body.usual_heads().kv_width(),
+            ],
         };
-        let (output, queries) = (name(names.attention_output), body.query_width());
+        let (output, queries) = (name(names.attention_output), body.usual_heads().query_width());
         Layer {
             attention: Block {
                 norm_before: has_first_norm.then(|| self.norm(&name(names.norms[0]), hidden)),
@@ -98,7 +102,7 @@ impl Builder<'_> {
                 output: self.sections.linear(output, hidden, queries, body.attention_output_bias),
                 norm_after: norms_after.then(|| self.norm(&name(names.norms[0]), hidden)),
             },
-            qk_norms: self.sections.qk_norms(body, &name("")),
+            head_norms: self.sections.head_norms(body, &name(""), body.usual_heads()),
             mlp: Block {
                 norm_before: (!norms_after).then(|| self.norm(&name(names.norms[1]), hidden)),
                 input: self.sections.projection(

@@ -1,6 +1,7 @@
 //! A pack, mapped and ready to compute with.
 
 pub(crate) mod container;
+pub(crate) mod decoder_layer;
 pub(crate) mod decoder_layout;
 pub(crate) mod encoder;
 pub(crate) mod encoder_layout;
@@ -8,12 +9,14 @@ mod key_frames;
 mod precision;
 mod reading;
 pub(crate) mod sections;
+pub(crate) mod table;
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tealight_kernels::{KvCache, KvLayer, MappedFile, PAGE_TOKENS};
+use tealight_kernels::{KvCache, MappedFile, PAGE_TOKENS, PageLayout};
 
 use self::container::{Checksum, Container, Kind};
 pub use self::container::{PACK_VERSION, PackError};
@@ -37,7 +40,7 @@ pub struct Model {
     pub(crate) container: Container,
     pub(crate) layout: Layout,
     key_frames: Vec<f32>,
-    kv_layers: Vec<KvLayer>,
+    page_layout: OnceLock<PageLayout>,
 }
 
 impl Model {
@@ -57,12 +60,13 @@ impl Model {
         let config = config.validated().map_err(|error| PackError::unusable(pack, error))?;
         let layout = Layout::of_version(&config, precision, container.version);
         container.prepare_for(layout.sections.bytes, pack)?;
+        container.expect_sparse_reads(layout.sparse_bytes());
         let mut model = Self {
             header: Header { config, precision },
             container,
             layout,
             key_frames: Vec::new(),
-            kv_layers: Vec::new(),
+            page_layout: OnceLock::new(),
         };
         model.use_key_frames(model.stored_key_frames().into());
         Ok(model)
@@ -87,23 +91,23 @@ impl Model {
 
     /// Q8 if any layer has it.
     pub fn kv_precision(&self) -> KvPrecision {
-        if self.kv_layers.iter().any(KvLayer::is_in_8_bits) { KvPrecision::Q8 } else { KvPrecision::F16 }
+        if self.page_layout().has_8_bit_layers() { KvPrecision::Q8 } else { KvPrecision::F16 }
     }
 
     pub fn kv_bytes_per_token(&self) -> usize {
-        self.kv_page_bytes() / PAGE_TOKENS
+        self.page_layout().page_bytes() / PAGE_TOKENS
     }
 
-    pub(crate) fn kv_page_bytes(&self) -> usize {
-        self.kv_layers.iter().map(KvLayer::page_bytes).sum()
+    pub(crate) fn page_layout(&self) -> &PageLayout {
+        self.page_layout.get_or_init(|| self.config().page_layout(&self.key_frames))
     }
 
     pub(crate) fn kv_cache(&self, pages: usize) -> std::io::Result<KvCache> {
-        KvCache::of_layers(self.kv_layers.clone(), pages)
+        KvCache::of_layout(self.page_layout().clone(), pages)
     }
 
     pub(crate) fn use_key_frames(&mut self, frames: Vec<f32>) {
-        (self.kv_layers, self.key_frames) = (self.config().kv_layers(&frames), frames);
+        (self.key_frames, self.page_layout) = (frames, OnceLock::new());
     }
 
     /// Pages in 8 bits mean nothing in another frame. `None` in f16.
@@ -123,12 +127,16 @@ impl Model {
 
     /// Reads all the weights now, so that no request waits for the disk.
     pub fn make_resident(&self) {
-        self.container.make_resident();
+        self.container.make_resident(self.layout.sparse_bytes().start);
     }
 
     /// Tells models apart, fine-tunes too, from the header and the start of each layer's first matrix.
     pub(crate) fn fingerprint(&self) -> Checksum {
-        let starts = self.layout.layers.iter().map(|layer| &self.container.data()[layer.qkv.bytes.clone()]);
+        let starts = self
+            .layout
+            .layers
+            .iter()
+            .map(|layer| &self.container.data()[layer.mixer_block.input.bytes.clone()]);
         let samples = starts.map(|matrix| &matrix[..matrix.len().min(8192)]);
         samples.fold(Sha256::new_with_prefix(self.container.checksum), Sha256::chain_update).finalize().into()
     }
@@ -158,6 +166,11 @@ impl Design {
 
     pub fn parameters(&self) -> usize {
         self.sections(WeightPrecision::F32).parameters()
+    }
+
+    /// How much of its pack is a table that need not be in memory, since requests read only their tokens' rows.
+    pub fn sparse_bytes(&self, precision: WeightPrecision) -> u64 {
+        self.language().map_or(0, |config| Layout::new(config, precision).sparse_bytes().len() as u64)
     }
 
     pub(crate) fn sections(&self, precision: WeightPrecision) -> Sections {

@@ -38,8 +38,15 @@ impl Container {
         (0..readers).filter_map(start).collect()
     }
 
-    pub fn make_resident(&self) {
-        let readers = self.read_ahead(std::iter::once(0..self.data().len()));
+    pub fn expect_sparse_reads(&self, bytes: Range<usize>) {
+        if !bytes.is_empty() {
+            self.file.expect_sparse_reads(self.data_start + bytes.start..self.data_start + bytes.end);
+        }
+    }
+
+    /// Reads the data's first `len` bytes.
+    pub fn make_resident(&self, len: usize) {
+        let readers = self.read_ahead(std::iter::once(0..len));
         readers.into_iter().for_each(|reader| reader.join().expect("reading memory does not panic"));
     }
 }

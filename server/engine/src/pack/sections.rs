@@ -6,7 +6,8 @@ use std::ops::Range;
 use tealight_kernels::{Encoding, Matrix, MatrixShape};
 
 use super::container::{ALIGNMENT, Container};
-use crate::families::ModelConfig;
+use super::table::Table;
+use crate::families::{Heads, ModelConfig};
 
 /// One tensor, as f32.
 #[derive(Clone)]
@@ -15,6 +16,8 @@ pub(crate) struct Floats {
     pub shape: Vec<usize>,
     /// Added to each stored value.
     pub offset: f32,
+    /// The pack has its first dimension last.
+    pub transposed: bool,
     pub bytes: Range<usize>,
 }
 
@@ -39,10 +42,19 @@ pub(crate) struct Norm {
     pub epsilon: f32,
 }
 
+/// What each head goes through before attention.
+pub(crate) struct HeadNorms {
+    pub queries: Option<Norm>,
+    pub keys: Option<Norm>,
+    /// The epsilon of a norm with no gains.
+    pub values: Option<f32>,
+}
+
 #[derive(Clone)]
 pub(crate) enum Section {
     Floats(Floats),
     Projection(Projection),
+    Table(Table),
     /// This many [floats](super::key_frames) that calibration gives.
     KeyFrames(usize),
 }
@@ -60,14 +72,34 @@ impl Sections {
     }
 
     pub fn floats(&mut self, tensor: String, shape: &[usize], offset: f32) -> Floats {
-        let bytes = self.reserve(shape.iter().product::<usize>() * size_of::<f32>());
-        let floats = Floats { tensor, shape: shape.into(), offset, bytes };
+        self.add_floats(Floats { tensor, shape: shape.into(), offset, transposed: false, bytes: 0..0 })
+    }
+
+    /// A convolution's weights, as a row of channels for each tap.
+    pub fn taps(&mut self, tensor: String, channels: usize, taps: usize) -> Floats {
+        self.add_floats(Floats {
+            tensor,
+            shape: vec![channels, 1, taps],
+            offset: 0.0,
+            transposed: true,
+            bytes: 0..0,
+        })
+    }
+
+    fn add_floats(&mut self, mut floats: Floats) -> Floats {
+        floats.bytes = self.reserve(floats.shape.iter().product::<usize>() * size_of::<f32>());
         self.all.push(Section::Floats(floats.clone()));
         floats
     }
 
+    pub fn table(&mut self, mut table: Table) -> Table {
+        table.bytes = self.reserve(table.tokens * table.parts * table.part_bytes());
+        self.all.push(Section::Table(table.clone()));
+        table
+    }
+
     pub fn key_frames(&mut self, config: &ModelConfig) -> Range<usize> {
-        let len = config.layers.len() * config.key_frame_len();
+        let len = (0..config.layers.len()).map(|layer| config.key_frame_len(layer)).sum();
         self.all.push(Section::KeyFrames(len));
         self.reserve(len * size_of::<f32>())
     }
@@ -77,10 +109,17 @@ impl Sections {
         Norm { gains, shifts: None, centres: false, epsilon: config.norm_epsilon }
     }
 
-    /// The norms of each head's queries and keys, in the layer whose modules start with `layer`.
-    pub fn qk_norms(&mut self, config: &ModelConfig, layer: &str) -> Option<[Norm; 2]> {
-        let norm = |name| self.rms_norm(config, &format!("{layer}self_attn.{name}"), config.head_dim);
-        config.qk_norm.then(|| ["q_norm", "k_norm"].map(norm))
+    /// Of the layer whose modules start with `layer`.
+    pub fn head_norms(&mut self, config: &ModelConfig, layer: &str, heads: Heads) -> HeadNorms {
+        let mut norm = |name, count| {
+            (config.qk_norm && count > 0)
+                .then(|| self.rms_norm(config, &format!("{layer}self_attn.{name}"), heads.dim))
+        };
+        HeadNorms {
+            queries: norm("q_norm", heads.queries),
+            keys: norm("k_norm", heads.kv),
+            values: config.extras.value_norm.then_some(config.norm_epsilon),
+        }
     }
 
     pub fn projection(
@@ -111,13 +150,14 @@ impl Sections {
     pub fn after(&self, projection: &Projection) -> Option<&Projection> {
         self.all[projection.index + 1..].iter().find_map(|section| match section {
             Section::Projection(next) => Some(next),
-            Section::Floats(_) | Section::KeyFrames(_) => None,
+            _ => None,
         })
     }
 
     pub fn parameters(&self) -> usize {
         let count = |section: &Section| match section {
             Section::KeyFrames(_) => 0,
+            Section::Table(table) => table.tokens * table.parts * table.width,
             Section::Floats(floats) => floats.shape.iter().product::<usize>(),
             Section::Projection(Projection { parts, shape, .. }) => {
                 parts.iter().map(|(_, outputs)| outputs * (shape.inputs + usize::from(shape.bias))).sum()
@@ -130,6 +170,7 @@ impl Sections {
     pub fn tensors(&self) -> impl Iterator<Item = String> {
         self.all.iter().flat_map(|section| match section {
             Section::KeyFrames(_) => Vec::new(),
+            Section::Table(table) => vec![table.tensor.clone()],
             Section::Floats(floats) => vec![floats.tensor.clone()],
             Section::Projection(projection) => {
                 let kinds: &[&str] = if projection.shape.bias { &["weight", "bias"] } else { &["weight"] };

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use tealight_kernels::{Attention, Cpu, KeyFrame, KvCache, KvLayer, PAGE_TOKENS, Span};
 
 use crate::families::ModelConfig;
-use crate::forward::{Batch, Decoder, EncoderInput, Probe, Scratch, encoder};
+use crate::forward::{Batch, Decoder, EncoderInput, Probe, Room, Scratch, encoder};
 use crate::pack::sections::Projection;
 use crate::pack::{EncoderModel, Model, PackError};
 
@@ -31,21 +31,20 @@ pub(crate) struct Calibration {
 impl Calibration {
     pub fn of_decoder(model: &Model, cpu: &mut Cpu) -> Result<Self, PackError> {
         let (config, mut calibration) = (model.config(), Self::default());
-        let pages = Vec::from_iter(0..PROBE_PAGES as u32);
-        let (span, mut batch) = (Span { positions: 0..PROBE_TOKENS, pages: &pages }, Batch::default());
-        batch.push(span.clone(), common_tokens(config.vocab_size).take(PROBE_TOKENS), 0);
-        let (mut cache, mut scratch) =
-            (KvCache::of_layers(config.kv_layers(&[]), PROBE_PAGES)?, Scratch::default());
-        let hidden = Decoder::new(model, cpu, &mut cache, &mut scratch).embed(&batch)?;
-        for index in 0..config.layers.len() {
+        let ((mut cache, rooms), mut scratch) = (Room::several(model, 1, PROBE_TOKENS)?, Scratch::default());
+        let tokens = Vec::from_iter(common_tokens(config.vocab_size).take(PROBE_TOKENS));
+        let batch = Batch::of_text(rooms[0].place(), &tokens);
+        let stream = Decoder::new(model, cpu, &mut cache, &mut scratch).embed(&batch)?;
+        for (index, layer) in model.layout.layers.iter().enumerate() {
             let probe: Probe = &mut |projection, rows| calibration.record(projection, rows);
             Decoder::new(model, cpu, &mut cache, &mut scratch)
                 .probed_by(probe)
-                .layer(index, &span, &hidden)?;
-            let qkv = &scratch.qkv()[..PROBE_TOKENS * config.qkv_width()];
-            calibration.key_frames.extend(key_frame(config, index, &span, qkv, cpu)?);
+                .layer(index, &batch, &stream)?;
+            let qkv = &scratch.projected()[..PROBE_TOKENS * layer.mixer_block.input.shape.outputs];
+            let frame = key_frame(config, index, qkv, cpu)?;
+            calibration.key_frames.extend(frame.unwrap_or(vec![0.0; config.key_frame_len(index)]));
         }
-        Decoder::new(model, cpu, &mut cache, &mut scratch).finish(&hidden)?;
+        Decoder::new(model, cpu, &mut cache, &mut scratch).finish(&stream)?;
         calibration.record(&model.layout.head, scratch.outputs());
         Ok(calibration)
     }
@@ -86,27 +85,41 @@ pub(super) fn common_tokens(vocab_size: usize) -> impl Iterator<Item = u32> {
     })
 }
 
-/// A layer's frame, or zeros if it is to stay in f16. Large biases on both queries and keys, as in Qwen2.5, can give
-/// scores so large that a hundredth of them changes which token wins.
+/// `None` if the layer is to stay in f16. Large biases on both queries and keys, as in Qwen2.5, can give scores so
+/// large that a hundredth of them changes which token wins.
 fn key_frame(
     config: &ModelConfig,
     index: usize,
-    span: &Span,
     qkv: &[f32],
     cpu: &mut Cpu,
-) -> Result<Vec<f32>, PackError> {
-    let frame = KeyFrame::measure(config.query_heads, config.kv_heads, config.head_dim, qkv).concat();
+) -> Result<Option<Vec<f32>>, PackError> {
+    if !config.has_smaller_kv_in_8_bits(index) {
+        return Ok(None);
+    }
+    let (heads, width) = (config.heads(index), qkv.len() / PROBE_TOKENS);
+    let [mut centre, balance] = KeyFrame::measure(heads.queries, heads.kv, heads.dim, qkv, width);
+    // A centre can follow only one frequency.
+    if let Some(rope) = config.layers[index].rope.map(|rope| &config.ropes[rope]) {
+        for pairs in centre.chunks_mut(heads.dim / 2) {
+            let frequencies = rope.frequencies(false).iter().zip(rope.frequencies(true));
+            pairs
+                .iter_mut()
+                .zip(frequencies)
+                .filter(|(_, (short, long))| short != long)
+                .for_each(|(mean, _)| *mean = 0.0);
+        }
+    }
+    let (frame, pages) = ([centre, balance].concat(), Vec::from_iter(0..PROBE_PAGES as u32));
     let mut attend = |layer: KvLayer| {
-        let (mut cache, spans) = (KvCache::of_layers(vec![layer], PROBE_PAGES)?, std::slice::from_ref(span));
-        let mut heads = vec![0.0; PROBE_TOKENS * config.query_width()];
-        cpu.store_kv(&mut cache, 0, spans, qkv, config.qkv_width());
-        cpu.attend(Attention { layer: 0, ..config.attention(index) }, &cache, spans, qkv, &mut heads);
-        Ok::<_, PackError>(heads)
+        let mut cache = KvCache::of_layers(vec![layer], PROBE_PAGES)?;
+        let spans = [Span { positions: 0..PROBE_TOKENS, pages: &pages }];
+        let mut output = vec![0.0; PROBE_TOKENS * heads.query_width()];
+        cpu.store_kv(&mut cache, 0, &spans, qkv, width);
+        cpu.attend(Attention { layer: 0, ..config.attention(index) }, &cache, &spans, qkv, &mut output);
+        Ok::<_, PackError>(output)
     };
-    let (exact, rounded) =
-        (attend(config.kv_layer(index, None))?, attend(config.kv_layer(index, Some(&frame)))?);
+    let (exact, rounded) = (attend(config.kv_layer(index, &[]))?, attend(config.kv_layer(index, &frame))?);
     let error: f32 = exact.iter().zip(rounded).map(|(exact, rounded)| (exact - rounded).abs()).sum();
     let size: f32 = exact.iter().map(|exact| exact.abs()).sum();
-    let holds = config.has_smaller_kv_in_8_bits() && error <= WORST_KV_ERROR * size;
-    Ok(if holds { frame } else { vec![0.0; frame.len()] })
+    Ok((error <= WORST_KV_ERROR * size).then_some(frame))
 }

@@ -16,7 +16,7 @@ use self::rehearsal::Rehearsal;
 use self::tensors::Checkpoint;
 pub use self::warm::bake_prefixes;
 use self::writer::Writer;
-use crate::checkpoint::{Unfused, Weights};
+use crate::checkpoint::{Restated, Weights};
 use crate::families::{ConfigError, Design, ModelConfig};
 use crate::pack::{EncoderModel, Model, PackError, Precision, WeightPrecision};
 
@@ -119,8 +119,7 @@ impl Design {
     ) -> Result<(), PackError> {
         let precision = rounding.precision;
         self.check_precision(precision)?;
-        let prefix = self.encoder().map_or("", |config| config.family().prefix);
-        let checkpoint = Checkpoint { weights: &Unfused::new(weights, prefix), config: self.body() };
+        let checkpoint = Checkpoint { weights: &Restated::new(weights, self), config: self.body() };
         inventory::check(self, &self.sections(precision), checkpoint.weights)?;
         let mut writer =
             Writer { design: self, checkpoint, cpu: fastest_cpu()?, calibration: None, rehearsal: None };

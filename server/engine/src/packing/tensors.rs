@@ -15,7 +15,7 @@ pub(super) struct Checkpoint<'a> {
 }
 
 impl Checkpoint<'_> {
-    fn read(&self, name: &str, shape: &[usize], rows: Range<usize>) -> Result<Vec<f32>, PackError> {
+    pub fn read(&self, name: &str, shape: &[usize], rows: Range<usize>) -> Result<Vec<f32>, PackError> {
         let found = self.weights.shape(name).ok_or_else(|| PackError::tensor(name, "is missing"))?;
         if found != shape {
             let problem = format!("has shape {found:?}, where the configuration implies {shape:?}");
@@ -33,7 +33,9 @@ impl Checkpoint<'_> {
 
     pub fn floats(&self, floats: &Floats) -> Result<Vec<f32>, PackError> {
         let stored = self.read(&floats.tensor, &floats.shape, 0..floats.shape[0])?;
-        Ok(stored.iter().map(|value| value + floats.offset).collect())
+        let columns = if floats.transposed { stored.len() / floats.shape[0] } else { 1 };
+        let values = (0..columns).flat_map(|column| stored[column..].iter().step_by(columns));
+        Ok(values.map(|value| value + floats.offset).collect())
     }
 
     /// The `weight` or `bias` of a projection's parts, in packed order: all rows, or a slice.

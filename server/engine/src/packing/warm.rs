@@ -5,7 +5,7 @@ use std::io::Write;
 use tealight_kernels::{Cpu, InstructionSet, PAGE_TOKENS};
 
 use crate::cache::warm;
-use crate::forward::{Decoder, Scratch};
+use crate::forward::{Decoder, Place, Room, Scratch};
 use crate::pack::{Model, PackError};
 
 /// Writes the file for [`crate::EngineOptions::warm_prefixes`]. Each prefix is kept up to its last
@@ -31,12 +31,13 @@ pub fn bake_prefixes(
         prefixes.iter().map(|tokens| tokens.as_chunks::<PAGE_TOKENS>().0.concat()).collect();
     warm::write_head(&model, &prefixes, out)?;
 
-    let pages: Vec<u32> = (0..=(longest / PAGE_TOKENS) as u32).collect();
     let mut cpu = Cpu::new(InstructionSet::fastest(), threads)?;
-    let (mut cache, mut scratch) = (model.kv_cache(pages.len())?, Scratch::default());
-    for tokens in &prefixes {
-        Decoder::new(&model, &mut cpu, &mut cache, &mut scratch).prefill(tokens, 0, &pages)?;
-        pages[..tokens.len() / PAGE_TOKENS].iter().try_for_each(|&page| out.write_all(cache.page(page)))?;
+    let ((mut cache, rooms), mut scratch) = (Room::several(&model, 1, longest)?, Scratch::default());
+    for tokens in prefixes.iter().filter(|tokens| !tokens.is_empty()) {
+        let place = Place { is_long: tokens.len() > config.short_context(), ..rooms[0].place() };
+        Decoder::new(&model, &mut cpu, &mut cache, &mut scratch).prefill(tokens, 0, place)?;
+        let mut pages = place.pages[..tokens.len() / PAGE_TOKENS].iter().chain(place.state);
+        pages.try_for_each(|&page| out.write_all(cache.page(page)))?;
     }
     Ok(out.flush()?)
 }

@@ -8,10 +8,12 @@ use super::{Calibration, Checkpoint, Rehearsal};
 use crate::families::Design;
 use crate::pack::container::ALIGNMENT;
 use crate::pack::sections::{Projection, Section};
+use crate::pack::table::Table;
 use crate::pack::{PackError, WeightPrecision};
 
 /// A lone tensor is read this many rows at a time, since an embedding can be most of a model.
 const SLICE_ROWS: usize = 64 * PANEL_OUTPUTS;
+const TABLE_ROWS: usize = 256;
 
 pub(super) struct Writer<'a> {
     pub design: &'a Design,
@@ -36,6 +38,10 @@ impl Writer<'_> {
                 Section::KeyFrames(len) => {
                     self.calibration.as_ref().map_or(vec![0.0; *len], |measured| measured.key_frames.clone())
                 }
+                Section::Table(table) => {
+                    self.write_table(table, out, &|end| progress(end as f64 / sections.bytes as f64))?;
+                    continue;
+                }
                 Section::Projection(projection) => {
                     self.write_projection(projection, out)?;
                     progress(projection.bytes.end as f64 / sections.bytes as f64);
@@ -46,6 +52,28 @@ impl Writer<'_> {
             out.write_all(bytemuck::cast_slice(&floats))?;
         }
         Ok(out.flush()?)
+    }
+
+    /// `written` is told how far into the pack's data it has come.
+    fn write_table(
+        &self,
+        table: &Table,
+        out: &mut dyn Write,
+        written: &dyn Fn(usize),
+    ) -> Result<(), PackError> {
+        let (shape, mut end) = ([table.tokens, table.parts * table.width], table.bytes.start);
+        for first in (0..table.tokens).step_by(TABLE_ROWS) {
+            let bytes = table.encode(&self.checkpoint.read(
+                &table.tensor,
+                &shape,
+                first..table.tokens.min(first + TABLE_ROWS),
+            )?);
+            out.write_all(&bytes)?;
+            end += bytes.len();
+            written(end);
+        }
+        written(end.next_multiple_of(ALIGNMENT));
+        Ok(out.write_all(&vec![0; end.next_multiple_of(ALIGNMENT) - end])?)
     }
 
     fn write_projection(&mut self, projection: &Projection, out: &mut dyn Write) -> Result<(), PackError> {

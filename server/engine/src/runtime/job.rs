@@ -57,7 +57,8 @@ impl Job {
         };
         let next_scored =
             request.score_prompt.map(|scoring| scoring.from.max(1)).filter(|&from| from < prompt_len);
-        let sequence = Sequence::new(request.prompt, group, request.cache_salt.as_deref(), next_scored);
+        let mut sequence = Sequence::new(request.prompt, group, request.cache_salt.as_deref(), next_scored);
+        sequence.mark_turns(&job.stop_tokens);
         (Entry { sequence, job }, receiver)
     }
 

@@ -86,6 +86,7 @@ pub struct Engine {
     shared: Arc<Shared>,
     config: ModelConfig,
     kv_page_bytes: usize,
+    state_pages: usize,
     max_model_len: usize,
     max_queue: usize,
 }
@@ -99,9 +100,10 @@ impl Engine {
 
     /// Starts on threads that other models may share, in place of those that `options` describes.
     pub fn start_on(compute: Compute, model: Model, options: EngineOptions) -> Result<Self, StartError> {
-        let (config, kv_page_bytes) = (model.config().clone(), model.kv_page_bytes());
+        let (config, layout) = (model.config().clone(), model.page_layout());
+        let (kv_page_bytes, state_pages) = (layout.page_bytes(), layout.state_pages());
         let pages = (options.kv_budget_bytes / kv_page_bytes).min(u32::MAX as usize);
-        let max_model_len = context_limit(&model, &options, pages * PAGE_TOKENS)?;
+        let max_model_len = context_limit(&model, &options, pages.saturating_sub(state_pages) * PAGE_TOKENS)?;
         let (mut cache, mut pool) = (model.kv_cache(pages)?, PagePool::new(pages));
         if let Some(path) = &options.warm_prefixes {
             warm::restore(path, &model, &mut cache, &mut pool, || compute.turn().cpu)?;
@@ -111,7 +113,16 @@ impl Engine {
         let (shared, (inbox, arrivals)) = (Arc::clone(&worker.shared), mpsc::channel());
         let thread =
             thread::Builder::new().name("engine".into()).spawn(move || worker.run(&arrivals, &compute))?;
-        Ok(Self { inbox, thread, shared, config, kv_page_bytes, max_model_len, max_queue: options.max_queue })
+        Ok(Self {
+            inbox,
+            thread,
+            shared,
+            config,
+            kv_page_bytes,
+            state_pages,
+            max_model_len,
+            max_queue: options.max_queue,
+        })
     }
 
     /// A panic in a step fails only that step's requests. Any other stops the engine, and closes the events of
@@ -144,6 +155,11 @@ impl Engine {
 
     pub fn kv_bytes_per_token(&self) -> usize {
         self.kv_page_bytes / PAGE_TOKENS
+    }
+
+    /// What a sequence of this many tokens holds in the cache, with its state.
+    pub fn sequence_bytes(&self, tokens: usize) -> usize {
+        (tokens.div_ceil(PAGE_TOKENS) + self.state_pages) * self.kv_page_bytes
     }
 
     pub fn stats(&self) -> Stats {
@@ -207,7 +223,8 @@ fn context_limit(model: &Model, options: &EngineOptions, budget_tokens: usize) -
         return Err(StartError::ContextTooLong { asked: tokens, limit });
     }
     if tokens.max(1) > budget_tokens {
-        let needed_bytes = tokens.next_multiple_of(PAGE_TOKENS) * model.kv_bytes_per_token();
+        let layout = model.page_layout();
+        let needed_bytes = (tokens.div_ceil(PAGE_TOKENS) + layout.state_pages()) * layout.page_bytes();
         return Err(StartError::BudgetTooSmall {
             tokens,
             needed_bytes,

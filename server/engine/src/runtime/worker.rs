@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Instant;
 
-use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS, Pool, Span};
+use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS, Pool};
 
 use super::compute::Compute;
 use super::job::Job;
@@ -44,7 +44,7 @@ impl Worker {
     pub fn new(model: Model, cache: KvCache, pool: PagePool, speculate: bool) -> Self {
         let most_pages = pool.capacity();
         let worker = Self {
-            scheduler: Scheduler::new(pool, Limits::new(model.config())),
+            scheduler: Scheduler::new(pool, Limits::new(&model)),
             shared: Arc::new(Shared { page_limit: most_pages.into(), ..Shared::default() }),
             scratch: Scratch::default(),
             stats: Stats::default(),
@@ -83,9 +83,10 @@ impl Worker {
 
     /// Follows the host's limit, as far as every request can still finish.
     fn fit_cache(&mut self) {
-        let Scheduler { running, waiting, pool, .. } = &self.scheduler;
-        let longest = running.iter().chain(waiting).map(|entry| entry.job.full_len()).max().unwrap_or(0);
-        let pages = self.shared.page_limit.load(SeqCst).clamp(longest.div_ceil(PAGE_TOKENS), self.most_pages);
+        let Scheduler { running, waiting, pool, limits, .. } = &self.scheduler;
+        let needs = running.iter().chain(waiting).map(|entry| entry.job.full_len().div_ceil(PAGE_TOKENS));
+        let least = needs.max().map_or(0, |pages| pages + limits.state_pages);
+        let pages = self.shared.page_limit.load(SeqCst).clamp(least, self.most_pages);
         let frees_memory = pages < pool.touched();
         if pages != pool.capacity() {
             self.scheduler.resize(pages).into_iter().for_each(|(from, to)| self.cache.copy_page(from, to));
@@ -123,10 +124,12 @@ impl Worker {
     }
 
     fn draft(&mut self) {
+        // Recurrent layers keep every guessed row until it is confirmed.
+        let forced_rows = if self.scheduler.limits.state_pages > 0 { SPECULATION_ROWS } else { FORCED_ROWS };
         let running = self.scheduler.active();
         let spare = |rows: usize| (rows / running.len().max(1)).saturating_sub(1);
         let (max_forced, max_guesses) =
-            (spare(FORCED_ROWS), if self.speculate { spare(SPECULATION_ROWS) } else { 0 });
+            (spare(forced_rows), if self.speculate { spare(SPECULATION_ROWS) } else { 0 });
         for Entry { sequence, job } in running.iter_mut().filter(|entry| entry.sequence.is_decoding()) {
             sequence.draft = job.draft(sequence, max_forced, max_guesses);
             // A grammar's vocabulary can be larger than the model's.
@@ -146,8 +149,7 @@ impl Worker {
         let mut batch = Batch::default();
         for Outputs { entry: Entry { sequence, job }, positions, .. } in &mut all {
             job.start(now);
-            let span = Span { positions: sequence.step(), pages: sequence.pages() };
-            *positions = batch.push(span, sequence.step_tokens(), sequence.first_output());
+            *positions = sequence.join(&mut batch);
         }
         let mut decoder = Decoder::new(model, cpu, &mut self.cache, &mut self.scratch);
         decoder.forward(&batch)?;
@@ -161,6 +163,8 @@ impl Worker {
                 observe(pool, outputs, logits);
             }
         }
+        let sequences = all.iter().map(|outputs| &outputs.entry.sequence);
+        decoder.confirm(sequences.map(|sequence| (sequence.draft.len(), sequence.right_guesses())));
         Ok(())
     }
 

@@ -161,7 +161,7 @@ mod tests {
 
     fn draw(sampler: &Sampler, logits: &[f32], position: usize) -> Result<u32, GenerationError> {
         sampler.draw(
-            Logits { set: InstructionSet::fastest(), values: &mut logits.to_vec(), refiner: None },
+            Logits { set: InstructionSet::fastest(), values: &mut logits.to_vec(), refiner: None, cap: None },
             position,
         )
     }

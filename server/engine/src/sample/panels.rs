@@ -71,11 +71,12 @@ impl<'a> Panels<'a> {
     }
 
     fn exact(&mut self, panel: usize) -> &[f32] {
-        let Logits { values, refiner, .. } = &mut self.logits;
+        let Logits { set, values, refiner, cap } = &mut self.logits;
         let values = values.chunks_mut(PANEL_OUTPUTS).nth(panel).expect("the panel is one of this row's");
         if let Some(refiner) = refiner.as_mut().filter(|_| !self.refined[panel]) {
             let logits = &mut [0.0; PANEL_OUTPUTS][..values.len()];
             refiner.refine(panel, logits);
+            cap.iter().for_each(|&cap| set.soft_cap(cap, 0.0, logits));
             self.penalties.apply(panel * PANEL_OUTPUTS, logits);
             // Tokens that were ruled out stay so.
             for (bound, logit) in

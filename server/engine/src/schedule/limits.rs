@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use crate::families::ModelConfig;
 use crate::forward::PREFILL_ROWS;
+use crate::pack::Model;
 
 /// Decoding is a tenth faster than with 16 sequences, and no faster with 128.
 const RUNNING: usize = 64;
@@ -27,6 +27,10 @@ const ASSUMED_MULTIPLY_ADDS: f64 = 30e9;
 pub(crate) struct Limits {
     pub running: usize,
     pub prefill_rows: usize,
+    /// What a sequence holds beside its keys and values.
+    pub state_pages: usize,
+    /// The length past which a sequence's keys all change.
+    pub short_context: usize,
     /// What a token costs in addition for each position that it attends to.
     pub work_per_position: f64,
     /// The prefill work of a step that no stream is waiting for.
@@ -39,18 +43,21 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    pub fn new(config: &ModelConfig) -> Self {
-        let attention = ATTENTION_COST * 2 * config.query_width();
-        let matmuls =
-            config.hidden_size * (config.qkv_width() + config.query_width() + 3 * config.intermediate_size);
+    pub fn new(model: &Model) -> Self {
+        let (config, matmuls) = (model.config(), model.layout.multiply_adds());
+        let queries: usize = (0..config.layers.len()).map(|layer| config.heads(layer).query_width()).sum();
+        let attention = ATTENTION_COST * 2 * queries;
         Self {
             running: RUNNING,
             prefill_rows: PREFILL_ROWS,
+            state_pages: model.page_layout().state_pages(),
+            short_context: config.short_context(),
             work_per_position: attention as f64 / matmuls as f64,
             work_alone: WORK_ALONE,
             work_beside_streams: LEAST_WORK,
             work_before_deadline: f64::INFINITY,
-            work_per_second: ASSUMED_MULTIPLY_ADDS / config.parameters() as f64,
+            work_per_second: ASSUMED_MULTIPLY_ADDS
+                / (matmuls + config.vocab_size * config.hidden_size) as f64,
         }
     }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod limits;
 mod sequence;
+mod state;
 
 use std::collections::{HashMap, VecDeque};
 
@@ -30,7 +31,7 @@ pub(crate) struct Scheduler<T> {
 }
 
 impl<T> Scheduler<T> {
-    /// The pool must hold any one sequence at its full length.
+    /// The pool must hold any one sequence at its full length, with its state.
     pub fn new(pool: PagePool, limits: Limits) -> Self {
         Self {
             pool,
@@ -48,6 +49,7 @@ impl<T> Scheduler<T> {
 
     /// Gives each running sequence its [`Sequence::step`], and the pages to hold it.
     pub fn plan(&mut self) {
+        self.lengthen();
         self.rank();
         self.make_room();
         self.admit();
@@ -60,7 +62,9 @@ impl<T> Scheduler<T> {
                 work = self.limits.work_beside_streams;
             }
             if sequence.is_decoding() {
-                let end = sequence.reserve(sequence.tokens.len() + sequence.draft.len(), &mut self.pool);
+                let longest = if sequence.is_long { usize::MAX } else { self.limits.short_context };
+                let end = sequence
+                    .reserve(longest.min(sequence.tokens.len() + sequence.draft.len()), &mut self.pool);
                 sequence.draft.truncate(end - sequence.tokens.len());
                 sequence.scheduled = end - sequence.computed;
             } else {
@@ -86,6 +90,24 @@ impl<T> Scheduler<T> {
         by_length.sort_by_key(|sequence| sequence.tokens.len() - sequence.computed);
         by_length.into_iter().for_each(|sequence| grant(sequence, kept.0, kept.1));
         prefills.into_iter().for_each(|sequence| grant(sequence, 0, 0.0));
+
+        if self.limits.state_pages > 0 {
+            self.running.iter_mut().for_each(|entry| entry.sequence.plan_snapshots(&mut self.pool));
+        }
+    }
+
+    /// A sequence that outgrows the model's short context is computed again, with other frequencies.
+    fn lengthen(&mut self) {
+        let short = self.limits.short_context;
+        let has_outgrown = |entry: &Entry<T>| !entry.sequence.is_long && entry.sequence.tokens.len() > short;
+        while let Some(index) = self.running.iter().position(has_outgrown) {
+            self.preempt(index);
+        }
+        for Entry { sequence, .. } in self.waiting.iter_mut().filter(|entry| has_outgrown(entry)) {
+            sequence.is_long = true;
+            sequence.chain.lengthen();
+            sequence.chain.catch_up(&sequence.tokens);
+        }
     }
 
     /// The running sequences that have rows in the next step, unless others arrive.
@@ -111,10 +133,14 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Sets a running sequence aside, to be computed again from what the prefix cache keeps of it.
     fn preempt_last(&mut self) {
-        let mut entry = self.running.pop().expect("only running sequences hold pages");
-        self.pool.release(entry.sequence.pages.drain(..));
+        self.preempt(self.running.len() - 1);
+    }
+
+    /// Sets a running sequence aside, to be computed again from what the prefix cache keeps of it.
+    fn preempt(&mut self, index: usize) {
+        let mut entry = self.running.remove(index);
+        entry.sequence.release(&mut self.pool);
         entry.sequence.computed = 0;
         entry.sequence.draft.clear();
         self.waiting.push_front(entry);
@@ -127,8 +153,10 @@ impl<T> Scheduler<T> {
             self.preempt_last();
         }
         let moves = self.pool.resize(pages);
-        for page in self.running.iter_mut().flat_map(|entry| &mut entry.sequence.pages) {
-            *page = *moves.get(page).unwrap_or(page);
+        for Entry { sequence, .. } in &mut self.running {
+            for page in sequence.pages.iter_mut().chain(&mut sequence.state.pages) {
+                *page = *moves.get(page).unwrap_or(page);
+            }
         }
         moves
     }
@@ -137,15 +165,14 @@ impl<T> Scheduler<T> {
     pub fn commit(&mut self) {
         for Entry { sequence, .. } in &mut self.running {
             let full_pages = sequence.computed / PAGE_TOKENS;
-            // The newest token's logits are yet to be seen, even if it was guessed.
-            let unseen = usize::from(!sequence.draft.is_empty());
-            sequence.computed = sequence.valid_end().min(sequence.tokens.len() - unseen);
+            sequence.computed = sequence.kept_end();
             sequence.scheduled = 0;
             sequence.draft.clear();
             sequence.chain.catch_up(&sequence.tokens);
             for index in full_pages..sequence.computed / PAGE_TOKENS {
                 sequence.publish(index, &mut self.pool);
             }
+            sequence.publish_snapshots(&mut self.pool);
         }
     }
 
@@ -156,9 +183,7 @@ impl<T> Scheduler<T> {
             let Some(mut entry) = self.waiting.pop_front() else { break };
             if is_over(&mut entry) { removed.push(entry) } else { self.waiting.push_back(entry) }
         }
-        for entry in &mut removed {
-            self.pool.release(entry.sequence.pages.drain(..));
-        }
+        removed.iter_mut().for_each(|entry| entry.sequence.release(&mut self.pool));
         removed.into_iter().map(|entry| entry.job).collect()
     }
 }

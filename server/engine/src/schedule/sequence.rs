@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use tealight_kernels::PAGE_TOKENS;
+use tealight_kernels::{PAGE_TOKENS, StateSpan};
 
+use super::state::State;
 use crate::cache::{HashChain, PagePool};
+use crate::forward::{Batch, Place};
 
 /// Sequences that were submitted together.
 #[derive(Clone, Copy, Default)]
@@ -40,6 +42,9 @@ pub(crate) struct Sequence {
     /// How many more this step computes.
     pub(super) scheduled: usize,
     pub(super) pages: Vec<u32>,
+    pub(super) state: State,
+    /// Whether it is past the model's short context.
+    pub(super) is_long: bool,
     pub(super) chain: HashChain,
     pub(super) rank: Rank,
 }
@@ -59,13 +64,37 @@ impl Sequence {
             computed: 0,
             scheduled: 0,
             pages,
+            state: State::default(),
+            is_long: false,
             chain,
             rank,
         }
     }
 
-    pub fn pages(&self) -> &[u32] {
-        &self.pages
+    fn place(&self) -> Place<'_> {
+        Place {
+            pages: &self.pages,
+            state: &self.state.pages,
+            snapshots: &self.state.snapshots,
+            is_long: self.is_long,
+        }
+    }
+
+    /// Adds the step's rows to a batch, and returns the positions whose logits it will have.
+    pub fn join<'a>(&'a self, batch: &mut Batch<'a>) -> Range<usize> {
+        let tokens = &self.tokens[self.computed..self.step().end - self.draft.len()];
+        batch.push(self.place(), self.computed, [tokens, &self.draft], self.first_output())
+    }
+
+    /// The step's guesses that have proved right, once its sampled tokens have been appended.
+    pub fn right_guesses(&self) -> StateSpan<'_> {
+        let first = self.step().end - self.draft.len();
+        self.place().state_span(first..self.kept_end().max(first), 0)
+    }
+
+    /// How far the step brings the cache. The newest token's logits are yet to be seen, even if it was guessed.
+    pub(super) fn kept_end(&self) -> usize {
+        self.valid_end().min(self.tokens.len() - usize::from(!self.draft.is_empty()))
     }
 
     pub fn is_background(&self) -> bool {
@@ -92,7 +121,7 @@ impl Sequence {
         self.computed..self.computed + self.scheduled
     }
 
-    pub fn step_tokens(&self) -> impl Iterator<Item = u32> {
+    pub(super) fn step_tokens(&self) -> impl Iterator<Item = u32> {
         self.tokens[self.computed..self.step().end - self.draft.len()].iter().chain(&self.draft).copied()
     }
 
@@ -113,6 +142,11 @@ impl Sequence {
         } else {
             pool.publish(page, hashes[index]);
         }
+    }
+
+    pub(super) fn release(&mut self, pool: &mut PagePool) {
+        pool.release(self.pages.drain(..));
+        self.state.release(pool);
     }
 
     /// Adds pages until `tokens` fit or the pool is empty, and returns how many tokens fit.

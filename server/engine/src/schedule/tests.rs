@@ -1,5 +1,6 @@
 //! The scheduler and the page pool against a pretend model, whose cache entry for a token is a
-//! digest of everything up to it. A wrong page, a stale draft or a bad prefix then shows at once.
+//! digest of everything up to it. So is each page of its state. A wrong page, a stale draft or a bad prefix then
+//! shows at once.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -11,12 +12,15 @@ use super::*;
 const LIMITS: Limits = Limits {
     running: 4,
     prefill_rows: 24,
+    state_pages: 0,
+    short_context: usize::MAX,
     work_per_position: 0.05,
     work_alone: 60.0,
     work_beside_streams: 12.0,
     work_before_deadline: f64::INFINITY,
     work_per_second: 100.0,
 };
+const END_OF_TURN: u32 = 1000;
 const LONGEST: usize = 6 * PAGE_TOKENS;
 
 #[derive(Clone, Debug)]
@@ -60,17 +64,30 @@ fn script() -> impl Strategy<Value = Script> {
         })
 }
 
-/// Writes the step's rows, checks all that they would attend to, and samples.
-fn compute(memory: &mut HashMap<(u32, usize), u64>, Entry { sequence, job }: &mut Entry<Script>) {
+/// Writes the step's rows, checks all that they would attend to and the state that they start from, and samples.
+fn compute(
+    memory: &mut HashMap<(u32, usize), u64>,
+    Entry { sequence, job }: &mut Entry<Script>,
+    limits: Limits,
+) {
+    if sequence.step().is_empty() {
+        return;
+    }
     let fed: Vec<u32> =
         sequence.tokens[..sequence.computed].iter().copied().chain(sequence.step_tokens()).collect();
     assert_eq!(fed.len(), sequence.step().end);
+    assert!(
+        if sequence.is_long { sequence.tokens.len() } else { fed.len() }.gt(&limits.short_context)
+            == sequence.is_long
+    );
+    let is_long = sequence.is_long;
+    let digest = |end: usize| job.digest(&fed[..end]) ^ u64::from(is_long);
     let slot = |position: usize| (sequence.pages[position / PAGE_TOKENS], position % PAGE_TOKENS);
     for position in sequence.step() {
-        memory.insert(slot(position), job.digest(&fed[..=position]));
+        memory.insert(slot(position), digest(position + 1));
     }
     for position in 0..fed.len() {
-        assert_eq!(memory.get(&slot(position)), Some(&job.digest(&fed[..=position])), "at {position}");
+        assert_eq!(memory.get(&slot(position)), Some(&digest(position + 1)), "at {position}");
     }
     for position in sequence.step() {
         let tokens = if sequence.tokens == fed[..=position] { 1 + job.forced } else { 0 };
@@ -79,6 +96,17 @@ fn compute(memory: &mut HashMap<(u32, usize), u64>, Entry { sequence, job }: &mu
                 sequence.tokens.push((job.digest(&sequence.tokens) >> 20) as u32 % 2);
             }
         }
+    }
+
+    let reached = sequence.right_guesses();
+    assert_eq!(reached.pages.len(), limits.state_pages);
+    for (index, &page) in (0..).zip(reached.pages).filter(|_| sequence.computed > 0) {
+        assert_eq!(memory.get(&(page, 0)), Some(&digest(sequence.computed).wrapping_add(index)));
+    }
+    let snapshots = reached.snapshots.iter().map(|snapshot| (snapshot.position, &snapshot.pages[..]));
+    for (end, pages) in snapshots.chain([(reached.positions.end, reached.pages)]) {
+        let value = if end <= reached.positions.end { digest(end) } else { 0 };
+        memory.extend((0..).zip(pages).map(|(index, &page)| ((page, 0), value.wrapping_add(index))));
     }
 }
 
@@ -101,7 +129,11 @@ fn group(number: u64) -> Group {
 
 fn check_plan(scheduler: &Scheduler<Script>) {
     let sequences = || scheduler.running.iter().map(|entry| &entry.sequence);
-    let held: HashSet<u32> = sequences().flat_map(|sequence| sequence.pages.clone()).collect();
+    let mut held: HashSet<u32> = sequences().flat_map(|sequence| sequence.pages.clone()).collect();
+    for state in sequences().map(|sequence| &sequence.state) {
+        let mut pages = state.snapshots.iter().flat_map(|snapshot| &snapshot.pages).chain(&state.pages);
+        assert!(pages.all(|&page| held.insert(page)), "a state's page has another use");
+    }
     assert_eq!(held.len(), scheduler.pool.held());
     assert!(held.iter().all(|&page| (page as usize) < scheduler.pool.capacity()));
     assert!(scheduler.waiting.iter().all(|entry| entry.sequence.pages.is_empty()));
@@ -128,14 +160,16 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn every_sequence_reads_its_own_past_and_ends(scripts in vec(script(), 1..10), spare_pages in vec(0..12usize, 1..5)) {
-        let mut scheduler = Scheduler::new(PagePool::new(0), LIMITS);
+    fn every_sequence_reads_its_own_past_and_ends(scripts in vec(script(), 1..10), spare_pages in vec(0..24usize, 1..5), state_pages in 0..4usize, short_context in 20..2 * LONGEST) {
+        let limits = Limits { state_pages, short_context, ..LIMITS };
+        let mut scheduler = Scheduler::new(PagePool::new(0), limits);
         let (mut memory, mut ended) = (HashMap::new(), 0);
         for step in 0..2000 {
-            resize(&mut scheduler, &mut memory, LONGEST / PAGE_TOKENS + spare_pages[step / 7 % spare_pages.len()]);
+            resize(&mut scheduler, &mut memory, LONGEST / PAGE_TOKENS + state_pages + spare_pages[step / 7 % spare_pages.len()]);
             for script in scripts.iter().filter(|script| script.arrives_at == step) {
                 let group = Group { is_background: script.is_background, number: step as u64 / 8 * 2 + u64::from(script.is_background) };
-                let sequence = Sequence::new(script.prompt(), group, script.salt.map(|salt| salt.to_string()).as_deref(), None);
+                let mut sequence = Sequence::new(script.prompt(), group, script.salt.map(|salt| salt.to_string()).as_deref(), None);
+                sequence.mark_turns(&[1]);
                 scheduler.waiting.push_back(Entry { sequence, job: script.clone() });
             }
             for Entry { sequence, job } in scheduler.running.iter_mut().filter(|entry| entry.sequence.is_decoding()) {
@@ -144,7 +178,7 @@ proptest! {
             scheduler.plan();
             check_plan(&scheduler);
             copy_pages(&mut memory, scheduler.copies.drain(..));
-            scheduler.running.iter_mut().for_each(|entry| compute(&mut memory, entry));
+            scheduler.running.iter_mut().for_each(|entry| compute(&mut memory, entry, limits));
             scheduler.commit();
             let left = |job: &Script| job.leaves_at.is_some_and(|leaves_at| leaves_at <= step);
             ended += scheduler.remove(|entry| left(&entry.job) || entry.job.is_complete(&entry.sequence)).len();
@@ -161,7 +195,7 @@ fn the_longest_unused_tail_is_evicted_first() {
     pages.iter().zip(hashes).for_each(|(&page, hash)| pool.publish(page, hash));
     pool.release(pages.iter().copied());
     assert_eq!(pool.allocate(), Some(pages[2]));
-    assert_eq!(pool.find(&hashes), pages[..2]);
+    assert_eq!(pool.find(hashes), pages[..2]);
 }
 
 #[test]
@@ -215,7 +249,8 @@ fn a_prompt_that_waits_for_pages_lets_others_pass_until_its_turn() {
 
 /// Reads a whole prompt, and gives the position at which its computing began.
 fn first_computed(scheduler: &mut Scheduler<()>, is_background: bool, tokens: Vec<u32>) -> usize {
-    let sequence = Sequence::new(tokens, Group { is_background, number: 0 }, None, None);
+    let mut sequence = Sequence::new(tokens, Group { is_background, number: 0 }, None, None);
+    sequence.mark_turns(&[END_OF_TURN]);
     scheduler.waiting.push_back(Entry { sequence, job: () });
     scheduler.plan();
     let first = scheduler.running[0].sequence.computed;
@@ -260,5 +295,27 @@ fn a_step_shrinks_to_end_by_a_deadline() {
         scheduler.limits.end_within(time_left);
         step_with(&mut scheduler, 0, &[500]);
         assert_eq!(scheduler.running[0].sequence.computed, rows);
+    }
+}
+
+#[test]
+fn a_state_is_resumed_after_the_system_prompt_the_last_turn_and_where_prompts_have_parted() {
+    let mut scheduler = Scheduler::new(PagePool::new(200), Limits { state_pages: 5, ..LIMITS });
+    let turn = |token: u32, len: usize| [vec![token; len], vec![END_OF_TURN]].concat();
+    let mut first =
+        |turns: &[Vec<u32>]| first_computed(&mut scheduler, false, [turns.concat(), vec![7; 4]].concat());
+    assert_eq!(first(&[turn(0, 40), turn(1, 100)]), 0);
+    assert_eq!(first(&[turn(0, 40), turn(2, 100)]), 32);
+    assert_eq!(first(&[turn(0, 40), turn(1, 100), turn(3, 50), turn(4, 20)]), 128);
+    let about_a_document = |question| [turn(0, 40), vec![1; 60], turn(question, 50)];
+    assert_eq!([5, 6].map(|question| first(&about_a_document(question))), [32, 96]);
+}
+
+#[test]
+fn a_later_snapshot_does_not_drive_out_the_system_prompts() {
+    let mut scheduler = Scheduler::new(PagePool::new(60), Limits { state_pages: 20, ..LIMITS });
+    for question in 1..5 {
+        let tokens = [vec![0; 40], vec![END_OF_TURN], vec![question; 50], vec![END_OF_TURN, 7]].concat();
+        assert_eq!(first_computed(&mut scheduler, false, tokens), if question == 1 { 0 } else { 32 });
     }
 }

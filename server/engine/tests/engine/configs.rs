@@ -19,8 +19,10 @@ fn omitted_keys_take_the_defaults_of_transformers() {
             assert_eq!(parse(json!({"model_type": family})), ModelConfig::from_json(&saved).unwrap());
         }
     }
-    let saved = fs::read_to_string(fixture("defaults/granite-5.json")).unwrap();
-    assert_eq!(parse(json!({"model_type": "granite"})), ModelConfig::from_json(&saved).unwrap());
+    for family in ["granite", "lfm2", "qwen3_5_text", "gemma4_text", "phi3"] {
+        let saved = fs::read_to_string(fixture(&format!("defaults/{family}-5.json"))).unwrap();
+        assert_eq!(parse(json!({"model_type": family})), ModelConfig::from_json(&saved).unwrap());
+    }
 }
 
 #[test]
@@ -67,6 +69,16 @@ fn other_spellings_mean_the_same() {
         ("smollm3-window", json!({"layer_types": null})),
         ("gemma3", json!({"layer_types": null, "sliding_window_pattern": 6, "hidden_act": "relu"})),
         ("gemma3-scaled", gemma_4),
+        ("lfm2", json!({"layer_types": null, "block_ff_dim": 37, "intermediate_size": 1})),
+        ("qwen3.5", json!({"layer_types": null, "full_attention_interval": 3})),
+        (
+            "gemma4",
+            json!({"per_layer_config": null, "global_head_dim": 48, "use_bidirectional_attention": "vision"}),
+        ),
+        (
+            "phi4-long",
+            json!({"auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}, "sliding_window": 262_144}),
+        ),
         ("granite-4", json!({"layer_types": ["attention", "full_attention"], "intermediate_size": 5})),
         ("llama-3.2", json!({"architectures": ["LLaMAForCausalLM"], "sliding_window": 512})),
         (
@@ -114,6 +126,31 @@ fn what_would_change_the_mathematics_is_refused_by_name() {
         ("granite-4", json!({"layer_types": null}), "layer type `mamba`"),
         ("granite-4", json!({"num_local_experts": 64}), "`64 experts`"),
         ("granite", json!({"logits_scaling": 0}), "logits_scaling"),
+        ("lfm2", json!({"model_type": "lfm2_moe"}), "`lfm2_moe` is not supported"),
+        (
+            "lfm2",
+            json!({"layer_types": ["conv", "mamba"]}),
+            "`mamba` is not supported; supported: full_attention, conv",
+        ),
+        ("lfm2", json!({"conv_L_cache": 1}), "conv_L_cache must be at least 2"),
+        (
+            "qwen3.5",
+            json!({"layer_types": ["sliding_attention"]}),
+            "supported: full_attention, linear_attention",
+        ),
+        ("qwen3.5", json!({"linear_num_value_heads": 3}), "multiple of linear_num_key_heads"),
+        ("gemma4", json!({"enable_moe_block": true}), "`experts`"),
+        ("gemma4", json!({"attention_k_eq_v": true}), "`attention_k_eq_v`"),
+        ("gemma4", json!({"use_bidirectional_attention": "all"}), "`use_bidirectional_attention`"),
+        ("gemma4", json!({"per_layer_config": {"1": {"sliding_window": 2}}}), "`sliding_window`"),
+        ("gemma4", json!({"num_kv_shared_layers": 4}), "num_kv_shared_layers"),
+        ("gemma4", json!({"vocab_size_per_layer_input": 5}), "`vocab_size_per_layer_input`"),
+        (
+            "phi4-long",
+            json!({"rope_parameters": {"type": "su", "short_factor": [1]}}),
+            "numbers in short_factor",
+        ),
+        ("phi4-long", json!({"auto_map": {"AutoModelForCausalLM": "mine.Model"}}), "mine.Model"),
         ("llama-3.2", json!({"sliding_window": 8}), "`sliding_window` = 8"),
         ("llama-3.2", json!({"is_causal": false}), "`is_causal`"),
         ("gemma3", json!({"final_logit_softcapping": 30.0}), "`final_logit_softcapping`"),

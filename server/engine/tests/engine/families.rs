@@ -1,4 +1,4 @@
-//! Each family against transformers, on the tiny random models that tests/families/make.py writes.
+//! Each family against transformers, on the tiny random models that the scripts in tests/families write.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use crate::support::*;
 
 /// The references hold every token's log-probability at each of this many positions.
 const STRIDE: usize = 13;
-const CASES: [&str; 14] = [
+const CASES: [&str; 22] = [
     "llama-3.2",
     "llama-biases",
     "llama-blocks",
@@ -28,8 +28,16 @@ const CASES: [&str; 14] = [
     "granite",
     "granite-4",
     "granite-4-nope",
+    "lfm2",
+    "lfm2-biases",
+    "qwen3.5",
+    "qwen3.5-biases",
+    "gemma4",
+    "gemma4-plain",
+    "phi4-short",
+    "phi4-long",
 ];
-const GGUF_CASES: [&str; 9] = [
+const GGUF_CASES: [&str; 14] = [
     "llama-3.2",
     "llama-biases",
     "llama-blocks",
@@ -39,6 +47,11 @@ const GGUF_CASES: [&str; 9] = [
     "gemma3",
     "granite",
     "granite-4",
+    "lfm2",
+    "qwen3.5",
+    "gemma4",
+    "phi4-short",
+    "phi4-long",
 ];
 
 /// The mean error in nats. In f32 it comes from keys and values, which are stored as f16.
@@ -51,15 +64,21 @@ pub fn tolerance(precision: WeightPrecision) -> f32 {
     }
 }
 
+/// These multiply several projections together, or have unscaled scores, so the same rounding shows more.
+fn leeway(case: &str) -> f32 {
+    if ["qwen3.5", "gemma4", "phi4"].iter().any(|family| case.starts_with(family)) { 2.0 } else { 1.0 }
+}
+
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/families").join(name)
 }
 
-/// A case's config.json, with `changes` laid over it.
+/// A case's config.json, with `changes` laid over its text model's.
 pub fn config_of(case: &str, changes: Value) -> Result<ModelConfig, ConfigError> {
     let mut config: Value =
         serde_json::from_slice(&fs::read(fixture(case).join("config.json")).unwrap()).unwrap();
-    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let text = if config["text_config"].is_object() { &mut config["text_config"] } else { &mut config };
+    text.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     ModelConfig::from_json(&config.to_string())
 }
 
@@ -96,7 +115,7 @@ fn every_family_matches_transformers_at_every_precision() {
     for (case, precision) in CASES.iter().flat_map(|case| PRECISIONS.map(|precision| (case, precision))) {
         let error = error(case, &config_of(case, json!({})).unwrap(), &checkpoint(case), precision);
         println!("{case} at {precision}: {error:.5}");
-        assert!(error < tolerance(precision), "{case} at {precision} is off by {error}");
+        assert!(error < leeway(case) * tolerance(precision), "{case} at {precision} is off by {error}");
     }
 }
 
@@ -105,7 +124,7 @@ fn every_family_matches_transformers_from_gguf() {
     for case in GGUF_CASES {
         let (_, gguf) = Gguf::open(&fixture(case).join("model.gguf")).unwrap();
         let error = error(case, gguf.config(), &gguf, F32);
-        assert!(error < tolerance(F32), "{case} is off by {error}");
+        assert!(error < leeway(case) * tolerance(F32), "{case} is off by {error}");
         assert_eq!(gguf.config().parameters(), config_of(case, json!({})).unwrap().parameters());
     }
 }
@@ -128,6 +147,18 @@ fn the_references_notice_a_small_change() {
         ("granite", json!({"residual_multiplier": 0.55})),
         ("granite", json!({"logits_scaling": 1.4})),
         ("granite-4", json!({"position_embedding_type": "nope"})),
+        ("lfm2", json!({"norm_eps": 1e-5})),
+        ("qwen3.5", json!({"rope_parameters": {"partial_rotary_factor": 0.5, "rope_theta": 400}})),
+        ("qwen3.5", json!({"hidden_act": "gelu_new"})),
+        ("gemma4", json!({"final_logit_softcapping": 2.5})),
+        ("gemma4", json!({"sliding_window": 18})),
+        (
+            "gemma4",
+            json!({"rope_parameters": {"full_attention": {"rope_theta": 1e6}, "sliding_attention": {"rope_theta": 1e4}}}),
+        ),
+        ("phi4-short", json!({"original_max_position_embeddings": 299})),
+        ("phi4-short", json!({"sliding_window": 24})),
+        ("phi4-long", json!({"max_position_embeddings": 1024})),
     ] {
         let error = error(case, &config_of(case, change.clone()).unwrap(), &checkpoint(case), F32);
         assert!(error > 3.0 * tolerance(F32), "{case} with {change} is off by only {error}");

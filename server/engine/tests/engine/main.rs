@@ -6,6 +6,7 @@ mod encoder_configs;
 mod encoders;
 mod families;
 mod kv_precision;
+mod mixers;
 mod oracle;
 mod packs;
 mod requests;

@@ -23,7 +23,7 @@ fn plain_answers(precision: WeightPrecision, requests: &[Request]) -> Vec<Answer
 }
 
 #[track_caller]
-fn assert_same(found: &[Answer], expected: &[Answer]) {
+pub fn assert_same(found: &[Answer], expected: &[Answer]) {
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.iter().zip(expected) {
         assert_eq!((found.content(), &found.end), (expected.content(), &expected.end));

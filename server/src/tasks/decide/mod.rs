@@ -73,7 +73,7 @@ async fn ask(
     }
 
     let longest = plans.iter().map(Plan::longest).max().unwrap_or(0);
-    let longest_sequence = (longest * model.engine.kv_bytes_per_token()) as u64;
+    let longest_sequence = model.engine.sequence_bytes(longest) as u64;
     cx.reserve(Need { longest_sequence, ..Need::work(FORKS_AT_ONCE * sequence_bytes(longest)) }).await?;
 
     let started = Instant::now();

@@ -63,7 +63,7 @@ pub fn of_plans(
     let copies = usize::from(!options.streams) + options.repeats;
     let reserved =
         choices * answers * copies + 2 * BURST_BYTES + if options.streams { largest_echo } else { 0 };
-    let longest_sequence = (longest * model.engine.kv_bytes_per_token()) as u64;
+    let longest_sequence = model.engine.sequence_bytes(longest) as u64;
     (
         Need { longest_sequence, ..Need::work(echoes + choices * sequences + reserved) },
         Allowance { reserved, kept: 0, copies, streams: options.streams },

@@ -24,6 +24,8 @@ pub struct Forecast {
     /// `None` for a remote pack, whose configuration lies among its weights.
     pub design: Option<Design>,
     pub weights: u64,
+    /// The part of `weights` that need not be in memory.
+    pub sparse: u64,
     /// Zero until it has been made.
     pub prompt: u64,
     pub warm: u64,
@@ -38,6 +40,7 @@ impl Forecast {
         Self {
             design: Some(design.clone()),
             weights: design.packed_size(rounding.precision),
+            sparse: design.sparse_bytes(rounding.precision),
             calibration: design.calibration_bytes(rounding),
             kv_bytes_per_token: design
                 .language()
@@ -46,11 +49,11 @@ impl Forecast {
         }
     }
 
-    /// Of all its packs, the same before and after they are made.
+    /// What its packs keep in memory, the same before and after they are made.
     pub fn mapped_bytes(&self) -> u64 {
         let vocab_size = self.design.as_ref().map_or(0, Design::vocab_size);
         let prompt = self.prompt.max(vocab_size as u64 * PROMPT_PACK_BYTES_PER_TOKEN);
-        self.weights.saturating_add(prompt).saturating_add(self.warm)
+        (self.weights - self.sparse).saturating_add(prompt).saturating_add(self.warm)
     }
 
     pub(super) fn of_remote_pack(manifest: &Manifest) -> Self {
@@ -84,6 +87,7 @@ impl Prepared {
         warm.as_deref().map_or(Ok(()), Model::check_prefixes).map_err(|error| unusable(&error))?;
         let size = |file: &Path| file.metadata().map(|metadata| metadata.len()).reading(file);
         Ok(Forecast {
+            sparse: design.sparse_bytes(precision),
             design: Some(design),
             weights: size(&self.weights_pack())?,
             prompt: size(&self.prompt_pack())?,

@@ -1,7 +1,9 @@
 //! A GGUF file, as llama.cpp's converter writes it, seen as the checkpoint that it was made from.
 
 mod config;
+mod families;
 mod header;
+mod tensors;
 
 use std::{collections::HashMap, fs::File, ops::Range, path::Path};
 
@@ -12,12 +14,15 @@ use candle_core::{
 pub use header::{GgufError, GgufHeader};
 use tealight_kernels::MappedFile;
 
-use super::{Weights, read_at};
+use self::tensors::{Change, Role};
+use super::{Weights, gather, read_at};
 use crate::families::ModelConfig;
 use crate::pack::PackError;
 
-/// What Llama 3's RoPE scaling becomes: a divisor for each frequency.
+/// What RoPE's scalings become: a divisor for each frequency.
 const ROPE_DIVISORS: &str = "rope_freqs.weight";
+const SHORT_DIVISORS: &str = "rope_factors_short.weight";
+const LONG_DIVISORS: &str = "rope_factors_long.weight";
 
 pub struct Gguf {
     config: ModelConfig,
@@ -31,8 +36,7 @@ struct Stored {
     dtype: GgmlDType,
     row_len: usize,
     row_bytes: usize,
-    /// Within each head, row `i` of one half is followed by row `i` of the other.
-    interleaved: bool,
+    role: Role,
 }
 
 impl Gguf {
@@ -40,19 +44,21 @@ impl Gguf {
     pub fn open(path: &Path) -> Result<(GgufHeader, Self), PackError> {
         let map = MappedFile::open(path).map_err(|error| PackError::unusable(path, error))?;
         let header = GgufHeader::parse(&map).map_err(|error| PackError::unusable(path, error))?;
-        let (config, interleaves) = (header.outline()?, header.family()?.gguf_interleaves_heads);
+        let (config, family) = (header.outline()?, header.family()?);
         let mut tensors = HashMap::new();
         for (name, info) in &header.tensors {
-            let interleaved = interleaves && [".attn_q.", ".attn_k."].iter().any(|part| name.contains(part));
+            let Some(role) = Role::of(name, family, &config) else { continue };
             let stored =
-                Stored::locate(info, interleaved, header.data_start..map.len() as u64).ok_or_else(|| {
+                Stored::locate(info, role.clone(), header.data_start..map.len() as u64).ok_or_else(|| {
                     let reason = format!("it is cut short or damaged at the tensor `{name}`; fetch it again");
                     PackError::unusable(path, reason)
                 })?;
-            tensors.insert(transformers_name(name, config.output_norms).unwrap_or(name.clone()), stored);
+            tensors.insert(role.name, stored);
         }
         let mut gguf = Self { config, file: File::open(path)?, tensors };
-        gguf.apply_rope_divisors()?;
+        for (name, is_long) in [(ROPE_DIVISORS, false), (SHORT_DIVISORS, false), (LONG_DIVISORS, true)] {
+            gguf.divide_frequencies(name, is_long)?;
+        }
         Ok((header, gguf))
     }
 
@@ -60,19 +66,25 @@ impl Gguf {
         &self.config
     }
 
-    fn apply_rope_divisors(&mut self) -> Result<(), PackError> {
-        let Some(shape) = self.shape(ROPE_DIVISORS) else { return Ok(()) };
-        let pairs = self.config.head_dim / 2;
+    /// Takes a tensor with a divisor for each of RoPE's frequencies out of the weights, and applies it.
+    fn divide_frequencies(&mut self, name: &str, is_long: bool) -> Result<(), PackError> {
+        let Some(shape) = self.shape(name) else { return Ok(()) };
+        let pairs = self.config.ropes[0].frequencies.len();
         if shape != [pairs] {
-            return Err(PackError::tensor(ROPE_DIVISORS, format!("has shape {shape:?}, not [{pairs}]")));
+            return Err(PackError::tensor(name, format!("has shape {shape:?}, not [{pairs}]")));
         }
-        let divisors = self.rows(ROPE_DIVISORS, 0..pairs)?;
+        let divisors = self.rows(name, 0..pairs)?;
         if !divisors.iter().all(|divisor| divisor.is_normal()) {
-            return Err(PackError::tensor(ROPE_DIVISORS, "holds a value that cannot divide a frequency"));
+            return Err(PackError::tensor(name, "holds a value that cannot divide a frequency"));
         }
-        let frequencies = &mut self.config.ropes[0].frequencies;
+        let rope = &mut self.config.ropes[0];
+        let frequencies = rope
+            .long
+            .as_mut()
+            .filter(|_| is_long)
+            .map_or(&mut rope.frequencies, |long| &mut long.frequencies);
         frequencies.iter_mut().zip(divisors).for_each(|(frequency, divisor)| *frequency /= divisor);
-        self.tensors.remove(ROPE_DIVISORS);
+        self.tensors.remove(name);
         Ok(())
     }
 
@@ -82,18 +94,6 @@ impl Gguf {
         let blocks =
             qtensor_from_ggml(stored.dtype, &bytes, vec![rows.len() * stored.row_len], &Device::Cpu)?;
         blocks.dequantize(&Device::Cpu)?.to_vec1()
-    }
-
-    fn read_interleaved(&self, stored: &Stored, rows: Range<usize>) -> candle_core::Result<Vec<f32>> {
-        let (head_dim, half) = (self.config.head_dim, self.config.head_dim / 2);
-        let whole_heads = rows.start / head_dim * head_dim..rows.end.next_multiple_of(head_dim);
-        let values = self.read(stored, whole_heads.clone())?;
-        let stored_row = |row: usize| {
-            let (head, dimension) = (row / head_dim, row % head_dim);
-            let index = head * head_dim + 2 * (dimension % half) + dimension / half - whole_heads.start;
-            &values[index * stored.row_len..][..stored.row_len]
-        };
-        Ok(rows.flat_map(stored_row).copied().collect())
     }
 }
 
@@ -114,52 +114,37 @@ impl Weights for Gguf {
                 format!("has rows that end within a {:?} block", stored.dtype),
             ));
         }
-        let values =
-            if stored.interleaved { self.read_interleaved(stored, rows) } else { self.read(stored, rows) };
-        values.map_err(|error| PackError::tensor(name, format!("cannot be read: {error}")))
+        let read = |rows| {
+            self.read(stored, rows)
+                .map_err(|error| PackError::tensor(name, format!("cannot be read: {error}")))
+        };
+        let Role { row_order, change, .. } = &stored.role;
+        let values = match row_order.as_ref().filter(|order| order.len() == stored.shape[0]) {
+            Some(order) => gather(&order[rows], read)?,
+            None => read(rows)?,
+        };
+        Ok(match change {
+            Change::Columns(order) if order.len() == stored.row_len => {
+                values.chunks(order.len()).flat_map(|row| order.iter().map(|&column| row[column])).collect()
+            }
+            Change::NegatedExponential => values.iter().map(|&value| f64::from(-value).ln() as f32).collect(),
+            _ => values,
+        })
     }
 }
 
 impl Stored {
     /// `None` unless the tensor lies within `data`.
-    fn locate(info: &TensorInfo, interleaved: bool, data: Range<u64>) -> Option<Self> {
-        let (dtype, shape) = (info.ggml_dtype, info.shape.dims().to_vec());
+    fn locate(info: &TensorInfo, role: Role, data: Range<u64>) -> Option<Self> {
+        let (dtype, mut shape) = (info.ggml_dtype, info.shape.dims().to_vec());
+        if role.change == Change::Squeezed && shape.len() == 2 {
+            shape.insert(1, 1);
+        }
         let (rows, row_shape) = shape.split_first()?;
         let row_len = row_shape.iter().try_fold(1, |len: usize, size| len.checked_mul(*size))?;
         let row_bytes = row_len.checked_mul(dtype.type_size())? / dtype.block_size();
         let offset = data.start.checked_add(info.offset)?;
         let end = offset.checked_add(rows.checked_mul(row_bytes)? as u64)?;
-        (end <= data.end).then_some(Self { offset, shape, dtype, row_len, row_bytes, interleaved })
+        (end <= data.end).then_some(Self { offset, shape, dtype, row_len, row_bytes, role })
     }
-}
-
-/// `None` for a tensor that no supported model has.
-fn transformers_name(name: &str, output_norms: bool) -> Option<String> {
-    let (module, kind) = name.rsplit_once('.')?;
-    let Some((layer, part)) = module.strip_prefix("blk.").and_then(|rest| rest.split_once('.')) else {
-        let module = match module {
-            "token_embd" => "model.embed_tokens",
-            "output_norm" => "model.norm",
-            "output" => "lm_head",
-            _ => return None,
-        };
-        return Some(format!("{module}.{kind}"));
-    };
-    let part = match (part, output_norms) {
-        ("attn_norm", _) => "input_layernorm",
-        ("attn_q", _) => "self_attn.q_proj",
-        ("attn_k", _) => "self_attn.k_proj",
-        ("attn_v", _) => "self_attn.v_proj",
-        ("attn_q_norm", _) => "self_attn.q_norm",
-        ("attn_k_norm", _) => "self_attn.k_norm",
-        ("attn_output", _) => "self_attn.o_proj",
-        ("ffn_norm", false) | ("post_attention_norm", true) => "post_attention_layernorm",
-        ("ffn_norm", true) => "pre_feedforward_layernorm",
-        ("ffn_gate", _) => "mlp.gate_proj",
-        ("ffn_up", _) => "mlp.up_proj",
-        ("ffn_down", _) => "mlp.down_proj",
-        ("post_ffw_norm", _) => "post_feedforward_layernorm",
-        _ => return None,
-    };
-    Some(format!("model.layers.{layer}.{part}.{kind}"))
 }

@@ -12,6 +12,8 @@ use crate::pack::PackError;
 
 /// What PEFT puts before the name of each module.
 const PREFIX: &str = "base_model.model.";
+/// In a checkpoint with towers beside the text model.
+const WRAPPED_EMBEDDING: &str = "model.language_model.embed_tokens.weight";
 const ANOTHER_MODEL: &str = "was it trained on another model?";
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +24,7 @@ pub struct Merged<'a> {
     base: &'a dyn Weights,
     adapter: &'a dyn Weights,
     config: ModelConfig,
+    embedding: &'static str,
     tensors: BTreeMap<&'a str, Tensor<'a>>,
 }
 
@@ -80,10 +83,11 @@ impl<'a> Merged<'a> {
         let stored =
             |name| Tensor { shape: base.shape(name).unwrap_or_default(), stored: name, ..Tensor::default() };
         let mut tensors = BTreeMap::from_iter(base.names().into_iter().map(|name| (name, stored(name))));
+        let embedding = if tensors.contains_key(WRAPPED_EMBEDDING) { WRAPPED_EMBEDDING } else { EMBEDDING };
         if config.tied_head {
-            tensors.insert(HEAD, stored(EMBEDDING));
+            tensors.insert(HEAD, stored(embedding));
         }
-        let mut merged = Self { base, adapter, config: config.clone(), tensors };
+        let mut merged = Self { base, adapter, config: config.clone(), embedding, tensors };
         let mut names = adapter.names();
         let is_spare =
             |name: &str, part| name.contains(part) && adapter.shape(&name.replace(part, ".")).is_some();
@@ -149,7 +153,11 @@ impl<'a> Merged<'a> {
                 "replaces gains that the GGUF file has shifted; use the original base model",
             ));
         }
-        let target = format!("{module}.{kind}");
+        let mut target = format!("{module}.{kind}");
+        // It may have been trained on the text model alone.
+        if self.embedding == WRAPPED_EMBEDDING && !self.tensors.contains_key(target.as_str()) {
+            target = target.replacen("model.", "model.language_model.", 1);
+        }
         let tensor = self.tensors.get_mut(target.as_str());
         let remedy = "name the model that it was trained on, in safetensors";
         let tensor = tensor
@@ -167,14 +175,14 @@ impl<'a> Merged<'a> {
 
     fn settle_vocabulary(&mut self) {
         let replacement = |name| self.tensors.get(name)?.changes.get(&Role::Replacement).copied();
-        let replacements = [EMBEDDING, HEAD].map(replacement);
+        let replacements = [self.embedding, HEAD].map(replacement);
         // A base layer is the tied tensor itself, while a saved module is a copy of it.
         let shared = replacements.into_iter().flatten().find(|name| name.contains(".base_layer."));
         let shared = shared.filter(|_| self.config.tied_head);
         if let [Some(table), Some(_)] = replacements.map(|own| own.or(shared)) {
             self.config.vocab_size = rows_of(self.adapter, table);
         }
-        let tables = self.tensors.iter_mut().filter(|(name, _)| [EMBEDDING, HEAD].contains(name));
+        let tables = self.tensors.iter_mut().filter(|(name, _)| [self.embedding, HEAD].contains(name));
         for (_, Tensor { shape, changes, .. }) in tables {
             if let Some(shared) = shared {
                 changes.entry(Role::Replacement).or_insert(shared);

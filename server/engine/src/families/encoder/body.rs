@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{EncoderConfig, Family, OFFSET_BUCKETS, Pooling, Structure};
-use crate::families::config::{LayerConfig, MAX_COUNT, check_size, typed};
+use crate::families::config::{Extras, MAX_COUNT, check_size, typed};
+use crate::families::language::{FULL, QWEN3, SLIDING, entry, refuse_settings};
+use crate::families::layers::LayerConfig;
 use crate::families::rope::RopeSettings;
-use crate::families::transformers::{FULL, SLIDING, entry, refuse_settings};
-use crate::families::{Activation, ConfigError, Folded, ModelConfig, QWEN3, Role};
+use crate::families::{Activation, ConfigError, Folded, ModelConfig, Role};
 
 #[derive(Deserialize)]
 struct Saved {
@@ -94,7 +95,7 @@ impl Saved {
             query_heads: self.num_attention_heads,
             kv_heads: self.num_attention_heads,
             head_dim,
-            layers: vec![LayerConfig { window: None, rope: None }; self.num_hidden_layers],
+            layers: vec![LayerConfig::default(); self.num_hidden_layers],
             ropes: Vec::new(),
             norm_epsilon: self.layer_norm_eps,
             norm_offset: 0.0,
@@ -108,6 +109,7 @@ impl Saved {
             mlp_bias: true,
             tied_head: false,
             folded: Folded::default(),
+            extras: Extras::default(),
         };
         if family.structure == Structure::Modern {
             typed::<Modern>(config)?.apply(body, config)
@@ -123,7 +125,7 @@ impl Modern {
             let saved = self.rope_parameters.as_ref().and_then(|kinds| kinds.get(kind)).cloned();
             let theta = Some(&config[theta_key]).filter(|theta| !theta.is_null());
             let theta = theta.unwrap_or(&config["global_rope_theta"]);
-            RopeSettings::new(saved.unwrap_or_default(), theta, body.context_length)?
+            RopeSettings::new(saved.unwrap_or_default(), theta, body.context_length, &[])?
                 .rope(body.head_dim, body.context_length)
         };
         let layer = |index: usize| {
@@ -140,6 +142,7 @@ impl Modern {
             Ok(LayerConfig {
                 window: slides.then_some(self.local_attention / 2 + 1),
                 rope: Some(slides.into()),
+                ..LayerConfig::default()
             })
         };
         Ok(ModelConfig {

@@ -1,34 +1,56 @@
-//! What Granite's configurations add to Llama's.
+//! Granite: a Llama with a factor each on embeddings, attention, residuals and logits.
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::config::{ConfigError, Folded, ModelConfig, shown};
+use super::llama::LLAMA;
+use super::{Biases, Family};
+use crate::families::config::{ConfigError, Folded, ModelConfig, setting, shown};
 
 /// transformers 4 writes the first, and 5 the second.
 const ATTENTION: [&str; 2] = ["attention", "full_attention"];
 
-#[derive(Deserialize)]
-pub(super) struct Multipliers {
-    embedding_multiplier: Option<f32>,
-    attention_multiplier: Option<f32>,
-    residual_multiplier: Option<f32>,
-    logits_scaling: Option<f32>,
+pub(super) const GRANITE: Family = Family {
+    model_type: "granite",
+    class: "GraniteForCausalLM",
+    gguf_architecture: "granite",
+    defaults: || json!({"attention_multiplier": 1}),
+    refine: apply_multipliers,
+    ..LLAMA
+};
+
+/// Its layers may be Mamba's and its MLPs may have experts. Only models with neither are served.
+pub(super) const GRANITE_HYBRID: Family = Family {
+    model_type: "granitemoehybrid",
+    class: "GraniteMoeHybridForCausalLM",
+    gguf_architecture: "granitehybrid",
+    defaults: || json!({"attention_multiplier": 1, "num_local_experts": 8, "shared_intermediate_size": 1024}),
+    biases: Biases::ConfiguredForAttention,
+    restate: restate_as_dense,
+    refine: |saved, model| {
+        if saved["position_embedding_type"] != "rope" {
+            model.layers.iter_mut().for_each(|layer| layer.rope = None);
+        }
+        apply_multipliers(saved, model)
+    },
+    modules: &[
+        ("shared_mlp.input_linear", &["mlp.gate_proj", "mlp.up_proj"]),
+        ("shared_mlp.output_linear", &["mlp.down_proj"]),
+    ],
+    ..GRANITE
+};
+
+fn apply_multipliers(saved: &Value, model: &mut ModelConfig) -> Result<(), ConfigError> {
+    let factor = |key| setting::<Option<f32>>(saved, key);
+    model.embedding_scale = factor("embedding_multiplier")?.unwrap_or(1.0);
+    model.attention_scale = factor("attention_multiplier")?.unwrap_or(model.attention_scale);
+    model.folded = Folded {
+        residual: factor("residual_multiplier")?.unwrap_or(1.0),
+        logits: factor("logits_scaling")?.map_or(1.0, f32::recip),
+    };
+    Ok(())
 }
 
-impl Multipliers {
-    pub fn apply(self, config: &mut ModelConfig) {
-        config.embedding_scale = self.embedding_multiplier.unwrap_or(1.0);
-        config.attention_scale = self.attention_multiplier.unwrap_or(config.attention_scale);
-        config.folded = Folded {
-            residual: self.residual_multiplier.unwrap_or(1.0),
-            logits: self.logits_scaling.map_or(1.0, f32::recip),
-        };
-    }
-}
-
-/// Restates a hybrid's configuration as that of the dense model that it must be.
-pub(super) fn restate_hybrid(config: &mut Map<String, Value>) -> Result<(), ConfigError> {
+fn restate_as_dense(config: &mut Map<String, Value>) -> Result<(), ConfigError> {
     if let Some(experts) = config.get("num_local_experts").filter(|count| count.as_u64() > Some(0)) {
         let name = format!("{experts} experts");
         return Err(ConfigError::unsupported("MLP", name, ["a dense one, with num_local_experts 0"]));

@@ -5,13 +5,15 @@ use std::num::NonZeroUsize;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::config::{ConfigError, LayerConfig, MAX_COUNT, ModelConfig, check_size, shown, typed};
-use super::granite::{Multipliers, restate_hybrid};
-use super::rope::RopeSettings;
-use super::{Activation, Biases, Family, Folded, LLAMA, Windows, fill_in};
+use super::llama::LLAMA;
+use super::{Biases, Family, Windows};
+use crate::families::config::{ConfigError, Extras, MAX_COUNT, ModelConfig, check_size, shown, typed};
+use crate::families::layers::LayerConfig;
+use crate::families::rope::RopeSettings;
+use crate::families::{Activation, Folded, fill_in};
 
-pub(super) const FULL: &str = "full_attention";
-pub(super) const SLIDING: &str = "sliding_attention";
+pub(crate) const FULL: &str = "full_attention";
+pub(crate) const SLIDING: &str = "sliding_attention";
 
 /// The keys that shape the model, once the family's defaults are filled in.
 #[derive(Deserialize)]
@@ -25,7 +27,6 @@ struct Saved {
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
     rms_norm_eps: f32,
-    query_pre_attn_scalar: Option<f32>,
     tie_word_embeddings: Option<bool>,
     attention_bias: Option<bool>,
     mlp_bias: Option<bool>,
@@ -37,7 +38,6 @@ struct Saved {
     /// Despite its name, 1 marks a layer that has RoPE.
     no_rope_layers: Option<Vec<u8>>,
     no_rope_layer_interval: Option<NonZeroUsize>,
-    position_embedding_type: Option<String>,
     rope_parameters: Option<Map<String, Value>>,
     rope_scaling: Option<Map<String, Value>>,
 }
@@ -46,14 +46,13 @@ impl ModelConfig {
     /// Refuses, by name, whatever would make this engine compute something else than transformers does.
     pub fn from_json(config_json: &str) -> Result<Self, ConfigError> {
         let config: Map<String, Value> = serde_json::from_str(config_json)?;
-        Self::of_family(family_of(&config)?, config)
+        let family = family_of(&config)?;
+        Self::of_family(family, if family.wrappers.is_empty() { config } else { unwrapped(config)? })
     }
 
     pub(crate) fn of_family(family: &Family, mut config: Map<String, Value>) -> Result<Self, ConfigError> {
         fill_in(&mut config, [(family.defaults)(), (LLAMA.defaults)()]);
-        if family.hybrid {
-            restate_hybrid(&mut config)?;
-        }
+        (family.restate)(&mut config)?;
         let config = Value::Object(config);
         refuse_other_mathematics(&config)?;
         let saved: Saved = typed(&config)?;
@@ -63,9 +62,9 @@ impl ModelConfig {
         check_size("num_hidden_layers", saved.num_hidden_layers, MAX_COUNT)?;
         check_size("head_dim", head_dim, MAX_COUNT)?;
         let rope = |settings: &RopeSettings| settings.rope(head_dim, saved.max_position_embeddings);
-        let layers = (0..saved.num_hidden_layers).map(|index| saved.layer(family, index));
-        let attention_bias = family.biases != Biases::Qkv && saved.attention_bias == Some(true);
-        let query_scalar = saved.query_pre_attn_scalar.filter(|_| family.gemma_norms);
+        let layers = (0..saved.num_hidden_layers).map(|index| saved.layer(family, &config, index));
+        let is_configured = matches!(family.biases, Biases::Configured | Biases::ConfiguredForAttention);
+        let attention_bias = is_configured && saved.attention_bias == Some(true);
         let mut model = Self {
             architecture: family.model_type.into(),
             vocab_size: saved.vocab_size,
@@ -78,30 +77,49 @@ impl ModelConfig {
             layers: layers.collect::<Result<_, _>>()?,
             ropes: settings.iter().map(rope).collect::<Result<_, _>>()?,
             norm_epsilon: saved.rms_norm_eps,
-            norm_offset: if family.gemma_norms { 1.0 } else { 0.0 },
+            norm_offset: family.norm_offset,
             qk_norm: family.qk_norm,
-            output_norms: family.gemma_norms,
-            embedding_scale: if family.gemma_norms { (saved.hidden_size as f32).sqrt() } else { 1.0 },
-            attention_scale: 1.0 / query_scalar.unwrap_or(head_dim as f32).sqrt(),
+            output_norms: family.output_norms,
+            embedding_scale: 1.0,
+            attention_scale: 1.0 / (head_dim as f32).sqrt(),
             activation: Activation::of_decoder(&shown(&config[family.activation_key]))?,
             qkv_bias: attention_bias || family.biases == Biases::Qkv,
             attention_output_bias: attention_bias,
             mlp_bias: family.biases == Biases::Configured && saved.mlp_bias == Some(true),
             tied_head: saved.tie_word_embeddings == Some(true),
             folded: Folded::default(),
+            extras: Extras::default(),
         };
-        if family.multipliers {
-            typed::<Multipliers>(&config)?.apply(&mut model);
-        }
+        (family.refine)(&config, &mut model)?;
         model.validated()
     }
+}
+
+/// The text model's configuration, if this is that of a model around it.
+fn unwrapped(mut config: Map<String, Value>) -> Result<Map<String, Value>, ConfigError> {
+    let Some(Value::Object(mut text)) = config.remove("text_config") else { return Ok(config) };
+    text.extend(config.remove_entry("tie_word_embeddings"));
+    refuse_other_mathematics(&config.into()).map(|()| text)
+}
+
+/// Writes `layer_types`, unless the configuration has it.
+pub(super) fn list_layers(
+    config: &mut Map<String, Value>,
+    kind: impl Fn(usize) -> &'static str,
+) -> Result<(), ConfigError> {
+    let count = config["num_hidden_layers"].as_u64().unwrap_or(1) as usize;
+    check_size("num_hidden_layers", count, MAX_COUNT)?;
+    if config.get("layer_types").is_none_or(Value::is_null) {
+        config.insert("layer_types".into(), (0..count).map(kind).collect());
+    }
+    Ok(())
 }
 
 /// A family's other classes, such as its classifiers, share its `model_type` but generate no text.
 fn family_of(config: &Map<String, Value>) -> Result<&'static Family, ConfigError> {
     let class = config.get("architectures").and_then(|classes| classes.get(0)).map(shown);
-    let by_class = class.as_ref().map(|class| Family::find(class, |family| family.class));
-    let by_type = config.get("model_type").map(|name| Family::find(&shown(name), |family| family.model_type));
+    let by_class = class.as_ref().map(|class| Family::of_class(class));
+    let by_type = config.get("model_type").map(|name| Family::of_type(&shown(name)));
     match (by_type, by_class) {
         (Some(Err(ConfigError::Unsupported { what, name, supported })), Some(Err(_))) => {
             Err(ConfigError::Unsupported {
@@ -131,7 +149,7 @@ fn refuse_other_mathematics(config: &Value) -> Result<(), ConfigError> {
 }
 
 /// Refuses quantized weights too. Each of `settings` is harmless when it is null, or has the value there.
-pub(super) fn refuse_settings(
+pub(crate) fn refuse_settings(
     config: &Value,
     settings: impl IntoIterator<Item = (&'static str, Value)>,
 ) -> Result<(), ConfigError> {
@@ -153,7 +171,7 @@ impl Saved {
     fn rope_settings(&self, family: &Family, config: &Value) -> Result<Vec<RopeSettings>, ConfigError> {
         let settings = |mut saved: Map<String, Value>, theta_key| {
             saved.entry("partial_rotary_factor").or_insert(config["partial_rotary_factor"].clone());
-            RopeSettings::new(saved, &config[theta_key], self.max_position_embeddings)
+            RopeSettings::new(saved, &config[theta_key], self.max_position_embeddings, family.rope_extras)
         };
         let mut parameters = self.rope_parameters.clone().unwrap_or_default();
         let scaling = self.rope_scaling.clone().unwrap_or_default();
@@ -179,10 +197,9 @@ impl Saved {
         Ok(vec![settings(full, "rope_theta")?, settings(sliding, "rope_local_base_freq")?])
     }
 
-    fn layer(&self, family: &Family, index: usize) -> Result<LayerConfig, ConfigError> {
+    fn layer(&self, family: &Family, config: &Value, index: usize) -> Result<LayerConfig, ConfigError> {
         let is_nth = |period: Option<NonZeroUsize>| period.is_some_and(|period| (index + 1) % period == 0);
         let has_rope = match &self.no_rope_layers {
-            _ if family.hybrid => self.position_embedding_type.as_deref() == Some("rope"),
             _ if !family.skips_rope => true,
             Some(flags) => *entry("no_rope_layers", flags, index)? != 0,
             None => !is_nth(self.no_rope_layer_interval),
@@ -190,12 +207,21 @@ impl Saved {
         let switched_on = self.use_sliding_window == Some(true);
         let window = self.sliding_window.filter(|_| switched_on || family.windows != Windows::LastLayers);
         let kind = self.layer_types.as_ref().map(|kinds| entry("layer_types", kinds, index)).transpose()?;
+        let recurrent = family.recurrent.as_ref();
+        if let Some(recurrent) = recurrent.filter(|recurrent| kind.is_some_and(|kind| kind == recurrent.name))
+        {
+            return Ok(LayerConfig { mixer: (recurrent.read)(config)?, ..LayerConfig::default() });
+        }
         let slides = match (kind.map(String::as_str), family.windows) {
             (Some(FULL), _) => false,
-            (Some(kind), Windows::Never) => return Err(ConfigError::unsupported("layer type", kind, [FULL])),
+            (Some(kind), Windows::Never) => {
+                let known = [FULL].into_iter().chain(recurrent.map(|recurrent| recurrent.name));
+                return Err(ConfigError::unsupported("layer type", kind, known));
+            }
             (Some(SLIDING), _) => true,
             (Some(kind), _) => return Err(ConfigError::unsupported("layer type", kind, [FULL, SLIDING])),
             (None, Windows::Never) => self.refuse_stray_window().map(|()| false)?,
+            (None, Windows::All) => window.is_some_and(|window| window < self.max_position_embeddings),
             (None, Windows::LastLayers) => window.is_some() && Some(index) >= self.max_window_layers,
             (None, Windows::WithoutRope) => window.is_some() && switched_on && !has_rope,
             (None, Windows::Pattern) => !is_nth(self.sliding_window_pattern),
@@ -206,7 +232,11 @@ impl Saved {
             )));
         }
         let rope = usize::from(slides && family.windows == Windows::Pattern);
-        Ok(LayerConfig { window: window.filter(|_| slides), rope: has_rope.then_some(rope) })
+        Ok(LayerConfig {
+            window: window.filter(|_| slides),
+            rope: has_rope.then_some(rope),
+            ..LayerConfig::default()
+        })
     }
 
     /// A model that was relabelled as a Llama may keep its window, which transformers applies only in part.
@@ -220,6 +250,6 @@ impl Saved {
     }
 }
 
-pub(super) fn entry<'a, T>(key: &str, list: &'a [T], layer: usize) -> Result<&'a T, ConfigError> {
+pub(crate) fn entry<'a, T>(key: &str, list: &'a [T], layer: usize) -> Result<&'a T, ConfigError> {
     list.get(layer).ok_or_else(|| ConfigError::Inconsistent(format!("{key} has no entry for layer {layer}")))
 }
