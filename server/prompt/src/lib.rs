@@ -23,7 +23,7 @@ use tealight_engine::{Grammar, Sampling};
 use tealight_kernels::MappedFile;
 
 use self::chat::calls::Calls;
-use self::chat::markup::{THINK_CLOSE, THINK_OPEN, Thinking};
+use self::chat::markup::{Thinking, ThoughtTags};
 pub use self::chat::reasoning::{EFFORTS, Reasoning};
 pub use self::chat::surrogates::mend_surrogates;
 pub use self::chat::{Chat, Ending, Format, Message, Role, Tool, ToolCall, ToolChoice, ToolKind};
@@ -174,15 +174,18 @@ impl Prompter {
 
     /// A model thinks if its template knows the tags, unless the prompt has already closed them.
     fn thinking(&self, chat: &Chat, prompt: &str) -> Thinking {
-        let knows_tags = self.chat_template().is_some_and(|source| source.contains("think>"));
+        let Some(tags) = self.chat_template().and_then(ThoughtTags::of_template) else {
+            return Thinking::Never;
+        };
         let prompt = prompt.trim_end();
         match chat.messages.last().filter(|_| chat.ending == Ending::Continue) {
-            _ if !knows_tags => Thinking::Never,
-            Some(last) if last.content.rfind(THINK_OPEN) > last.content.rfind(THINK_CLOSE) => Thinking::Begun,
+            Some(last) if last.content.rfind(tags.open()) > last.content.rfind(tags.close()) => {
+                Thinking::Begun(tags)
+            }
             Some(_) => Thinking::Never,
-            None if prompt.ends_with(THINK_OPEN) => Thinking::Begun,
-            None if prompt.ends_with(THINK_CLOSE) => Thinking::Never,
-            None => Thinking::Optional,
+            None if prompt.ends_with(tags.open()) => Thinking::Begun(tags),
+            None if prompt.ends_with(tags.close()) => Thinking::Never,
+            None => Thinking::Optional(tags),
         }
     }
 }
@@ -201,11 +204,22 @@ fn render(
 ) -> Result<String, PromptError> {
     let variables = chat.variables();
     let (messages, kwargs) = (&chat.messages[..], Some(&*variables));
-    let input = Input { messages, tools: &[], documents: &chat.documents, kwargs, ending: chat.ending };
+    let input = Input {
+        messages,
+        tools: &[],
+        documents: &chat.documents,
+        kwargs,
+        ending: chat.ending,
+        spells_calls: false,
+    };
     let has_history = messages.iter().any(|turn| turn.role == Role::Tool || !turn.tool_calls.is_empty());
     if !offers_tools && !has_history {
         return template.render_whole(input, chat.deadline);
     }
-    let (messages, tools) = support().adapt(messages, if offers_tools { &chat.tools } else { &[] });
-    template.render_whole(Input { messages: &messages, tools, ..input }, chat.deadline)
+    let support = support();
+    let (messages, tools) = support.adapt(messages, if offers_tools { &chat.tools } else { &[] });
+    template.render_whole(
+        Input { messages: &messages, tools, spells_calls: support.spells_python_calls(), ..input },
+        chat.deadline,
+    )
 }

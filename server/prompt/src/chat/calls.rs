@@ -43,13 +43,12 @@ impl<'a> Calls<'a> {
         let ToolSupport { syntax, lists_tools, .. } = support();
         let named = matches!(chat.tool_choice, ToolChoice::Named(_));
         // A model that has only our instructions to go by tends to repeat its call without end.
-        let single =
-            !chat.parallel_tool_calls.unwrap_or(lists_tools) || named || syntax != CallSyntax::Tagged;
+        let single = !chat.parallel_tool_calls.unwrap_or(lists_tools) || named || !syntax.has_tags();
         Ok(Some(Self { syntax, tools, required, at_most: if single { 1 } else { MAX_CALLS } }))
     }
 
     pub fn may_follow_text(&self) -> bool {
-        !self.required && self.syntax == CallSyntax::Tagged
+        !self.required && self.syntax.has_tags()
     }
 }
 

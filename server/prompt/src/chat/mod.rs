@@ -1,6 +1,7 @@
 //! A conversation, as every route hands it over.
 
 pub(crate) mod calls;
+pub(crate) mod kinds;
 pub(crate) mod markup;
 pub(crate) mod reasoning;
 pub(crate) mod surrogates;

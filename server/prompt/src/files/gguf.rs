@@ -14,8 +14,21 @@ const USER_DEFINED: i32 = 4;
 const UNUSED: i32 = 5;
 
 /// A file has room for one end token of each kind, and often omits the one that ends a turn.
-const END_TOKENS: [&str; 7] =
-    ["<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<end_of_turn>", "<eos>"];
+const END_TOKENS: [&str; 10] = [
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<eos>",
+    "<|end|>",
+    "<turn|>",
+    "<|tool_response>",
+];
+/// Gemma 4's special tokens that the converter calls ordinary, so that llama.cpp prints them.
+const SHOWN_TOKENS: [&str; 6] =
+    ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>"];
 
 const SAMPLING_KEYS: [(&str, &str); 5] = [
     ("temp", "temperature"),
@@ -34,10 +47,15 @@ enum Scheme {
     /// Llama 3's words, without its short cut past the merges.
     Cl100k,
     Qwen,
+    /// Qwen's, with combining marks counted as letters.
+    Qwen3_5,
+    O200k,
     SentencePiece,
+    /// SentencePiece's tokens, with a list of merges.
+    Gemma4,
 }
 
-const PRE_TOKENIZERS: [(&str, Scheme); 11] = [
+const PRE_TOKENIZERS: [(&str, Scheme); 14] = [
     ("gpt-2", Scheme::Gpt2),
     ("smollm", Scheme::SmolLm),
     ("llama-bpe", Scheme::Llama3),
@@ -51,6 +69,9 @@ const PRE_TOKENIZERS: [(&str, Scheme); 11] = [
     ("starcoder", Scheme::SmolLm),
     ("qwen2", Scheme::Qwen),
     ("deepseek-r1-qwen", Scheme::Qwen),
+    ("qwen35", Scheme::Qwen3_5),
+    ("lfm2", Scheme::Llama3),
+    ("gpt-4o", Scheme::O200k),
 ];
 
 struct Metadata<'a>(&'a Map<String, Value>);
@@ -127,6 +148,7 @@ impl<'a> Metadata<'a> {
     fn scheme(&self) -> Result<Scheme, String> {
         match self.required("ggml.model")? {
             "llama" => Ok(Scheme::SentencePiece),
+            "gemma4" => Ok(Scheme::Gemma4),
             "gpt2" => {
                 let name: &str = self.required("ggml.pre")?;
                 let known = PRE_TOKENIZERS.iter().find(|(known, _)| *known == name);
@@ -135,7 +157,7 @@ impl<'a> Metadata<'a> {
                     format!("the pre-tokenizer `{name}` is not supported; supported: {supported}")
                 })
             }
-            other => Err(format!("the model `{other}` is not supported; supported: gpt2, llama")),
+            other => Err(format!("the model `{other}` is not supported; supported: gpt2, llama, gemma4")),
         }
     }
 
@@ -144,7 +166,11 @@ impl<'a> Metadata<'a> {
         let texts: Vec<&str> = self.required("ggml.tokens")?;
         let kinds: Vec<i32> = self.optional("ggml.token_type")?.unwrap_or_default();
         let tokens = texts.into_iter().enumerate().map(|(id, text)| {
-            let kind = if END_TOKENS.contains(&text) { Some(&CONTROL) } else { kinds.get(id) };
+            let kind = if END_TOKENS.contains(&text) || SHOWN_TOKENS.contains(&text) {
+                Some(&CONTROL)
+            } else {
+                kinds.get(id)
+            };
             Token { id, text, kind: *kind.unwrap_or(&NORMAL) }
         });
         Ok(tokens.filter(|token| token.kind != UNUSED && !token.text.is_empty()).collect())
@@ -156,7 +182,7 @@ impl<'a> Metadata<'a> {
     }
 
     fn tokenizer(&self, scheme: Scheme, tokens: &[Token<'a>]) -> Result<TokenizerJson<'a>, String> {
-        let is_pieces = scheme == Scheme::SentencePiece;
+        let is_pieces = matches!(scheme, Scheme::SentencePiece | Scheme::Gemma4);
         // An added token is plain text, which only in ASCII reads the same as a byte-level token.
         let is_learned = |token: &&Token| token.kind != USER_DEFINED || is_pieces || token.text.is_ascii();
         let vocab = tokens.iter().rev().filter(is_learned).map(|token| (token.text, token.id)).collect();
@@ -167,7 +193,11 @@ impl<'a> Metadata<'a> {
                 "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
             })
         });
-        let merges = if is_pieces { self.merges_by_score(tokens, &vocab)? } else { self.listed_merges()? };
+        let merges = if scheme == Scheme::SentencePiece {
+            self.merges_by_score(tokens, &vocab)?
+        } else {
+            self.listed_merges()?
+        };
         let unk_token = self.named("unknown", tokens)?.map(|token| token.text);
         let [normalizer, pre_tokenizer, decoder] = scheme.stages(self.optional("ggml.add_space_prefix")?);
         Ok(TokenizerJson {
@@ -234,8 +264,11 @@ impl Scheme {
         match self {
             Self::Gpt2 => [Value::Null, byte_level(true), byte_level(true)],
             Self::SmolLm => [Value::Null, then_byte_level(digits, true), byte_level(true)],
-            Self::Llama3 | Self::Cl100k => [Value::Null, words(r"\p{N}{1,3}"), byte_level(true)],
-            Self::Qwen => [json!({"type": "NFC"}), words(r"\p{N}"), byte_level(true)],
+            Self::Llama3 | Self::Cl100k => [Value::Null, words(r"\p{L}", r"\p{N}{1,3}"), byte_level(true)],
+            Self::Qwen => [json!({"type": "NFC"}), words(r"\p{L}", r"\p{N}"), byte_level(true)],
+            Self::Qwen3_5 => [json!({"type": "NFC"}), words(r"\p{L}\p{M}", r"\p{N}"), byte_level(true)],
+            Self::O200k => [Value::Null, cased_words(), byte_level(true)],
+            Self::Gemma4 => sentence_piece_stages(false),
             Self::SentencePiece => sentence_piece_stages(add_space_prefix.unwrap_or(true)),
         }
     }
@@ -249,13 +282,30 @@ fn then_byte_level(first: Value, split_as_gpt2: bool) -> Value {
     json!({"type": "Sequence", "pretokenizers": [first, byte_level(split_as_gpt2)]})
 }
 
-/// Llama 3 and Qwen differ only in the pattern for `digits`.
-fn words(digits: &str) -> Value {
-    let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-    let others = r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-    let pattern = json!({"Regex": format!("{letters}|{digits}|{others}")});
-    let split = json!({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false});
-    then_byte_level(split, false)
+const CONTRACTION: &str = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+const BEFORE_WORD: &str = r"[^\r\n\p{L}\p{N}]?";
+
+/// Llama 3 and Qwen differ only in their classes of `letters` and their pattern for `digits`.
+fn words(letters: &str, digits: &str) -> Value {
+    let word = if letters == r"\p{L}" { letters.into() } else { format!("[{letters}]") };
+    split(&format!(r"{CONTRACTION}|{BEFORE_WORD}{word}+|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*"))
+}
+
+/// A capital after a small letter begins a word.
+fn cased_words() -> Value {
+    let (upper, lower) = (r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
+    let words =
+        format!("{BEFORE_WORD}{upper}*{lower}+{CONTRACTION}?|{BEFORE_WORD}{upper}+{lower}*{CONTRACTION}?");
+    split(&format!(r"{words}|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*"))
+}
+
+/// Into these pieces, and runs of whitespace.
+fn split(pieces: &str) -> Value {
+    let pattern = json!({"Regex": format!(r"{pieces}|\s*[\r\n]+|\s+(?!\S)|\s+")});
+    then_byte_level(
+        json!({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false}),
+        false,
+    )
 }
 
 fn sentence_piece_stages(add_space_prefix: bool) -> [Value; 3] {

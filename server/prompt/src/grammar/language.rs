@@ -3,6 +3,8 @@
 //! Strings are described as JSON spells them, without their quotation marks. Each character has one spelling,
 //! so a set's complement is the spelling of its complement.
 
+use std::sync::LazyLock;
+
 use llguidance::derivre::{Regex, RegexAst, RegexBuilder};
 use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
 
@@ -161,6 +163,25 @@ impl Language {
         }
     }
 
+    /// The texts of this set that do not hold `part`.
+    pub fn without(self, part: &str) -> Self {
+        let holding = Self::regex("(?s:.*)").then(Self::literal(part)).then(Self::regex("(?s:.*)"));
+        Self::Intersection(vec![self, Self::Complement(Box::new(holding))])
+    }
+
+    /// The same strings, written with no escapes.
+    pub fn unescaped(&self) -> Self {
+        let each = |parts: &[Self]| parts.iter().map(Self::unescaped).collect();
+        match self {
+            Self::Never => Self::Never,
+            Self::Regex(regex) => Self::Regex(REGEX_PARTS.replace_all(regex, unescape).into()),
+            Self::Sequence(parts) => Self::Sequence(each(parts)),
+            Self::Union(parts) => Self::Union(each(parts)),
+            Self::Intersection(parts) => Self::Intersection(each(parts)),
+            Self::Complement(inner) => Self::Complement(Box::new(inner.unescaped())),
+        }
+    }
+
     /// Whether this is a regex that stays within [`Language::any_string`].
     fn is_plain(&self) -> bool {
         matches!(self, Self::Regex(regex) if !regex.contains(r"\\u"))
@@ -218,6 +239,28 @@ impl Language {
             Self::Complement(inner) => RegexAst::Not(Box::new(inner.tree())),
         }
     }
+}
+
+/// Finds what stands for one of JSON's escapes in a regex: a backslash, and then a code or what it escapes. It also
+/// finds the classes and the other escaped characters, in order to step over them.
+static REGEX_PARTS: LazyLock<regex::Regex> = LazyLock::new(|| {
+    let class = r"\[(?:\\.|[^\]\\])*\]";
+    let escape = format!(r#"\\\\(?:u([0-9a-f]{{4}})|({class}|\\\\|["bfnrt])|)"#);
+    regex::Regex::new(&format!(r"{escape}|{class}|\\.")).expect("the pattern is valid")
+});
+
+fn unescape(found: &regex::Captures) -> String {
+    if let Some(code) = found.get(1) {
+        return format!(r"\x{{{}}}", code.as_str());
+    }
+    let Some(escaped) = found.get(2) else {
+        return if &found[0] == r"\\" { "[a&&b]".into() } else { found[0].into() };
+    };
+    let characters = ESCAPES.iter().filter(|(_, escape)| escaped.as_str().contains(escape));
+    format!(
+        "[{}]",
+        String::from_iter(characters.map(|(character, _)| format!(r"\x{:02X}", *character as u32)))
+    )
 }
 
 pub(super) fn class_of(ranges: &[(char, char)]) -> ClassUnicode {

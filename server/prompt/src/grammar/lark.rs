@@ -6,11 +6,11 @@ use super::budget::Budget;
 use super::complaint::Failure;
 use super::language::Language;
 use super::order::Order;
-use super::rules::{Rules, literal};
+use super::rules::{Rules, literal, literals};
 use super::schema;
 use crate::Format;
 use crate::chat::calls::Calls;
-use crate::chat::markup::{CallSyntax, THINK_CLOSE, THINK_OPEN, Thinking};
+use crate::chat::markup::{Notation, Thinking};
 
 /// `width` is one of [`schema::WIDTHS`].
 pub(super) fn grammar(order: &Order, width: usize, budget: &Budget) -> Result<String, Failure> {
@@ -25,10 +25,11 @@ pub(super) fn grammar(order: &Order, width: usize, budget: &Budget) -> Result<St
         Format::Choice(choices) => Some(rules.terminal(&Language::one_of(choices))),
         Format::Regex(pattern) => Some(regex(pattern, &mut rules, budget)),
     };
+    let notation = order.calls.map_or(Notation::Json, |calls| calls.syntax.notation());
     let arguments = order
         .tools()
         .iter()
-        .map(|tool| schema::arguments(tool.parameters.as_ref(), width, &mut rules, budget));
+        .map(|tool| schema::arguments(tool.parameters.as_ref(), notation, width, &mut rules, budget));
     let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
     budget.check()?;
     Ok(order.frame(content.as_deref(), &arguments) + &rules.into_text())
@@ -50,12 +51,12 @@ fn regex(pattern: &str, rules: &mut Rules, budget: &Budget) -> String {
 impl Order<'_> {
     /// The rules around the symbols for the content and for each tool's arguments.
     fn frame(&self, content: Option<&str>, arguments: &[String]) -> String {
-        let (open, close) = (literal(THINK_OPEN), literal(THINK_CLOSE));
+        let (open, close) = (literal(self.thinking.tags().open()), literal(self.thinking.tags().close()));
         let mut rules = vec![
             match self.thinking {
                 Thinking::Never => "start: answer".into(),
-                Thinking::Optional => format!("start: ({open} thought)? answer"),
-                Thinking::Begun => "start: thought answer".into(),
+                Thinking::Optional(_) => format!("start: ({open} thought)? answer"),
+                Thinking::Begun(_) => "start: thought answer".into(),
             },
             "thought: reasoning /\\n{1,2}/?".into(),
             format!("reasoning[lazy]: ANY {close}"),
@@ -72,30 +73,31 @@ impl Order<'_> {
     fn call_rules(&self, calls: &Calls, content: Option<&str>, arguments: &[String]) -> Vec<String> {
         let trigger = literal(calls.syntax.trigger());
         let announce = self.call_token.map_or(String::new(), |id| format!("<[{id}]>? "));
+        let [start, between, end] = calls.syntax.joints().map(literals);
         let more = match calls.at_most - 1 {
             0 => String::new(),
-            more => format!(" (\"\\n\" {trigger} call){{0,{more}}} \"\\n\"?"),
+            more if calls.syntax.joints()[1][0] == "\n" => format!(" ({between} call){{0,{more}}} \"\\n\"?"),
+            more => format!(" ({between} call){{0,{more}}}"),
         };
         // The lexer takes the longest match, so free text must not be able to swallow an opening tag.
         let mut text = "ANY".to_owned();
-        if self.thinking == Thinking::Optional {
-            text += &format!(" & ~(GAP {} ANY)", literal(THINK_OPEN));
+        if let Thinking::Optional(tags) = self.thinking {
+            text += &format!(" & ~(GAP {} ANY)", literal(tags.open()));
         }
-        let mut rules = vec![format!("calls: call{more}"), "GAP: /[ \\n]*/".into()];
-        rules.push(match (calls.required, content, calls.syntax) {
+        let mut rules = vec![format!("calls: {start} call{more} {end}"), "GAP: /[ \\n]*/".into()];
+        rules.push(match (calls.required, content, calls.syntax.has_tags()) {
             (true, ..) => format!("answer: {announce}{trigger} calls"),
             (false, Some(_), _) => format!("answer: content | {announce}{trigger} calls"),
-            (false, None, CallSyntax::Tagged) => {
+            (false, None, true) => {
                 format!("answer: TEXT | lead_in calls\nTEXT: {text}\nlead_in[lazy]: (ANY {trigger}) & TEXT")
             }
-            (false, None, CallSyntax::Bare | CallSyntax::Listed) => {
+            (false, None, false) => {
                 format!("answer: TEXT | {announce}{trigger} calls\nTEXT: {text} & ~(GAP {trigger} ANY)")
             }
         });
-        let tail = literal(&calls.syntax.tail());
+        let tail = literals(&[calls.syntax.tail()]);
         let each = calls.tools.iter().zip(arguments).map(|(tool, arguments)| {
-            let lead = Vec::from_iter(calls.syntax.lead(&tool.name).iter().map(|part| literal(part)));
-            format!("{} {arguments} {tail}", lead.join(" "))
+            format!("{} {arguments} {tail}", literals(&calls.syntax.lead(&tool.name)))
         });
         rules.push(format!("call: {}", Vec::from_iter(each).join(" | ")));
         rules

@@ -91,3 +91,8 @@ impl<'a> Rules<'a> {
 pub(super) fn literal(text: &str) -> String {
     Value::from(text).to_string().replace('\x7F', r"\u007f")
 }
+
+/// One after another, but for the empty ones.
+pub(super) fn literals(texts: &[impl AsRef<str>]) -> String {
+    Vec::from_iter(texts.iter().map(AsRef::as_ref).filter(|text| !text.is_empty()).map(literal)).join(" ")
+}

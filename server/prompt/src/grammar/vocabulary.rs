@@ -36,10 +36,10 @@ impl TokenizerEnv for GrammarVocabulary {
     }
 
     /// Forced text must come out byte for byte, so where the tokenizer would alter it (by normalising it,
-    /// or by adding a space) the longest tokens are taken instead.
+    /// by adding a space, or by finding a special token that is no tag) the longest tokens are taken instead.
     fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<u32> {
         self.trie.tokenize_with_greedy_fallback(bytes, |text| {
-            let ids = self.tokenizer.encode_plain(text, MAX_EXACT_TOKENS).unwrap_or_default();
+            let ids = self.tokenizer.encode(text, false, MAX_EXACT_TOKENS).unwrap_or_default();
             let exact = self.trie.decode_raw(&ids) == text.as_bytes();
             if exact { ids } else { self.trie.greedy_tokenize(text.as_bytes()) }
         })

@@ -3,7 +3,6 @@
 use tealight_engine::Steering;
 
 use super::ReplyParser;
-use crate::chat::markup::THINK_CLOSE;
 use crate::{Detokenizer, PromptError, Tokenizer};
 
 /// Half of a token cap is kept for the answer, up to this many tokens.
@@ -28,7 +27,7 @@ impl ThinkingBudget {
         parser: ReplyParser,
         tokenizer: &Tokenizer,
     ) -> Result<Self, PromptError> {
-        let closing = tokenizer.encode(&format!("\n{THINK_CLOSE}"), false, usize::MAX)?;
+        let closing = tokenizer.encode(&format!("\n{}", parser.tags.close()), false, usize::MAX)?;
         Ok(Self { parser, detokenizer: tokenizer.detokenizer(), tokens_left: tokens, closing, written: None })
     }
 

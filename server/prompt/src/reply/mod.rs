@@ -7,11 +7,13 @@ mod budget;
 
 use std::sync::Arc;
 
-use self::arguments::{JsonDepth, start_of_text, take_text};
+use serde_json::Value;
+
+use self::arguments::Arguments;
 pub use self::budget::ThinkingBudget;
 use crate::ToolKind;
 use crate::chat::calls::Calls;
-use crate::chat::markup::{THINK_CLOSE, THINK_OPEN, Thinking};
+use crate::chat::markup::{Notation, Thinking, ThoughtTags};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
@@ -37,6 +39,7 @@ pub struct ReplyParser {
     state: State,
     /// Text whose meaning depends on what follows.
     held: String,
+    tags: ThoughtTags,
     heads: Arc<[Head]>,
     /// Whether a call may follow content.
     calls_anywhere: bool,
@@ -52,22 +55,23 @@ pub struct ReplyParser {
 
 #[derive(Debug)]
 struct Head {
-    text: String,
+    /// Of an answer's first call, and of a later one.
+    texts: [String; 2],
     name: String,
     kind: ToolKind,
+    notation: Notation,
+    /// Null unless the notation needs them.
+    parameters: Arc<Value>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 enum State {
     MayThink,
     Reasoning,
     MayCall,
     #[default]
     Content,
-    Arguments(JsonDepth),
-    /// In a custom tool's arguments, ahead of their one string.
-    BeforeInput,
-    Input,
+    Arguments(Arguments),
     BetweenCalls,
 }
 
@@ -77,19 +81,28 @@ impl ReplyParser {
     pub(crate) fn new(thinking: Thinking, calls: Option<&Calls>, free_text: bool, spaced: bool) -> Self {
         let heads = calls.into_iter().flat_map(|calls| {
             calls.tools.iter().map(|tool| Head {
-                text: calls.syntax.head(&tool.name),
+                texts: [calls.syntax.head(&tool.name), calls.syntax.later_head(&tool.name)],
+                notation: calls.syntax.notation(),
+                parameters: Arc::new(
+                    tool.parameters
+                        .as_ref()
+                        .filter(|_| calls.syntax.notation() == Notation::Xml)
+                        .cloned()
+                        .into(),
+                ),
                 name: tool.name.clone(),
                 kind: tool.kind,
             })
         });
         let (state, skip): (_, &[char]) = match thinking {
-            Thinking::Begun => (State::Reasoning, &['\n']),
-            Thinking::Optional => (State::MayThink, &[]),
+            Thinking::Begun(_) => (State::Reasoning, &['\n']),
+            Thinking::Optional(_) => (State::MayThink, &[]),
             Thinking::Never => (State::MayCall, &[]),
         };
         Self {
             state,
             skip: if spaced && free_text && skip.is_empty() { &[' '] } else { skip },
+            tags: thinking.tags(),
             heads: heads.collect(),
             free_text,
             calls_anywhere: free_text && calls.is_some_and(Calls::may_follow_text),
@@ -119,9 +132,7 @@ impl ReplyParser {
         let mut pieces = Vec::new();
         match self.state {
             State::Reasoning => self.emit(self.held.len(), Piece::Reasoning, &mut pieces),
-            State::Arguments(_) | State::BeforeInput | State::Input | State::BetweenCalls => {
-                self.held.clear()
-            }
+            State::Arguments(_) | State::BetweenCalls => self.held.clear(),
             _ if self.only_calls => self.held.clear(),
             _ => self.emit(self.held.len(), Piece::Content, &mut pieces),
         }
@@ -135,40 +146,42 @@ impl ReplyParser {
             return false;
         }
         self.skip = &[];
-        let next = match self.state {
+        let next = match &mut self.state {
             State::MayThink => self.open_reasoning(),
             State::Reasoning => self.read_reasoning(pieces),
             State::MayCall => self.open_answer(pieces),
             State::Content => self.read_content(pieces),
-            State::Arguments(depth) => self.read_arguments(depth, pieces),
-            State::BeforeInput => start_of_text(&self.held).map(|start| {
-                self.held.drain(..start);
-                State::Input
-            }),
-            State::Input => self.read_input(pieces),
+            State::Arguments(arguments) => {
+                let ((text, has_ended), kind) = (arguments.read(&mut self.held), arguments.kind());
+                pieces.extend((!text.is_empty()).then(|| Piece::Arguments {
+                    index: self.calls - 1,
+                    kind,
+                    text,
+                }));
+                has_ended.then_some(State::BetweenCalls)
+            }
             State::BetweenCalls => match self.find_call() {
                 (start, Some(head)) => Some(self.open_call(start, head, pieces)),
                 (_, None) => None,
             },
         };
-        self.state = next.unwrap_or(self.state);
-        next.is_some()
+        next.map(|next| self.state = next).is_some()
     }
 
     fn open_reasoning(&mut self) -> Option<State> {
-        if self.held.starts_with(THINK_OPEN) {
-            self.pass_tag(THINK_OPEN.len());
+        if self.held.starts_with(self.tags.open()) {
+            self.pass_tag(self.tags.open().len());
             return Some(State::Reasoning);
         }
-        (!THINK_OPEN.starts_with(&self.held)).then_some(State::MayCall)
+        (!self.tags.open().starts_with(&self.held)).then_some(State::MayCall)
     }
 
     fn read_reasoning(&mut self, pieces: &mut Vec<Piece>) -> Option<State> {
-        let (start, whole) = find(&self.held, THINK_CLOSE);
+        let (start, whole) = find(&self.held, self.tags.close());
         let end = self.held[..start].trim_end_matches('\n').len();
         self.emit(end, Piece::Reasoning, pieces);
         whole.then(|| {
-            self.pass_tag(start - end + THINK_CLOSE.len());
+            self.pass_tag(start - end + self.tags.close().len());
             self.has_reasoned = true;
             State::MayCall
         })
@@ -178,7 +191,7 @@ impl ReplyParser {
         match (self.find_call(), self.find_stray()) {
             ((0, Some(head)), _) => Some(self.open_call(0, head, pieces)),
             (_, (0, true)) => {
-                self.pass_tag(THINK_CLOSE.len());
+                self.pass_tag(self.tags.close().len());
                 Some(State::MayCall)
             }
             ((0, None), _) | (_, (0, false)) => None,
@@ -193,7 +206,7 @@ impl ReplyParser {
         let end = if self.calls_anywhere { before.trim_end_matches('\n').len() } else { before.len() };
         self.emit(end, Piece::Content, pieces);
         if is_whole && stray < call {
-            self.held.drain(stray - end..stray - end + THINK_CLOSE.len());
+            self.held.drain(stray - end..stray - end + self.tags.close().len());
             return Some(State::Content);
         }
         Some(self.open_call(call - end, head?, pieces))
@@ -201,50 +214,27 @@ impl ReplyParser {
 
     fn find_stray(&self) -> (usize, bool) {
         if self.free_text && self.has_reasoned {
-            find(&self.held, THINK_CLOSE)
+            find(&self.held, self.tags.close())
         } else {
             (self.held.len(), false)
         }
     }
 
-    fn read_arguments(&mut self, mut depth: JsonDepth, pieces: &mut Vec<Piece>) -> Option<State> {
-        let last = self.held.bytes().position(|byte| depth.closes(byte));
-        let index = self.calls - 1;
-        self.emit(
-            last.map_or(self.held.len(), |last| last + 1),
-            |text| Piece::Arguments { index, kind: ToolKind::Function, text },
-            pieces,
-        );
-        self.state = State::Arguments(depth);
-        last.map(|_| State::BetweenCalls)
-    }
-
-    fn read_input(&mut self, pieces: &mut Vec<Piece>) -> Option<State> {
-        let (text, has_ended) = take_text(&mut self.held);
-        if !text.is_empty() {
-            pieces.push(Piece::Arguments { index: self.calls - 1, kind: ToolKind::Custom, text });
-        }
-        has_ended.then_some(State::BetweenCalls)
-    }
-
     /// Where the first call starts or may yet start, and its head once that is whole.
     fn find_call(&self) -> (usize, Option<usize>) {
         let found = self.heads.iter().enumerate().map(|(index, head)| {
-            let (start, whole) = find(&self.held, &head.text);
+            let (start, whole) = find(&self.held, &head.texts[self.calls.min(1)]);
             (start, whole.then_some(index))
         });
         found.min_by_key(|(start, head)| (*start, head.is_none())).unwrap_or((self.held.len(), None))
     }
 
     fn open_call(&mut self, start: usize, head: usize, pieces: &mut Vec<Piece>) -> State {
-        let Head { text, name, kind } = &self.heads[head];
-        self.held.drain(..start + text.len());
+        let Head { texts, name, kind, notation, parameters } = &self.heads[head];
+        self.held.drain(..start + texts[self.calls.min(1)].len());
         pieces.push(Piece::Call { index: self.calls, name: name.clone(), kind: *kind });
         self.calls += 1;
-        match kind {
-            ToolKind::Function => State::Arguments(JsonDepth::default()),
-            ToolKind::Custom => State::BeforeInput,
-        }
+        State::Arguments(Arguments::new(*notation, *kind, parameters))
     }
 
     /// Drops a tag, and the line breaks that follow it.

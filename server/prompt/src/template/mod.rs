@@ -31,6 +31,7 @@ pub struct Template {
     /// Keeps a caller's text from spelling its special tokens.
     tokenizer: Option<Tokenizer>,
     wants_xml_tools: bool,
+    wants_tools_in_system: bool,
 }
 
 /// What a template is given.
@@ -41,6 +42,8 @@ pub(crate) struct Input<'a> {
     pub documents: &'a [Value],
     pub kwargs: Option<&'a Map<String, Value>>,
     pub ending: Ending,
+    /// Earlier calls become Python calls in their messages' text.
+    pub spells_calls: bool,
 }
 
 impl Template {
@@ -51,6 +54,7 @@ impl Template {
              or add a chat_template.jinja to its folder",
         )?;
         let wants_xml_tools = usual.contains("xml_tools");
+        let wants_tools_in_system = usual.contains("<|tool|>") && usual.contains("'tools' in message");
         let compile = || {
             let mut jinja = jinja::environment()?;
             jinja.add_template_owned(USUAL, usual)?;
@@ -65,6 +69,7 @@ impl Template {
             special_tokens: settings.special_tokens.clone(),
             tokenizer,
             wants_xml_tools,
+            wants_tools_in_system,
         })
     }
 
@@ -94,6 +99,9 @@ impl Template {
         {
             json["content"] = format!("{}{CUT}", last.content).into();
         }
+        if self.wants_tools_in_system && !input.tools.is_empty() {
+            tools::list_in_system(&mut messages, input.tools);
+        }
         let tools = (!input.tools.is_empty()).then(|| Value::from_iter(input.tools.iter().map(tool_json)));
         let mut variables = input.kwargs.cloned().unwrap_or_default();
         // SmolLM3's template lists tools only under this name.
@@ -116,6 +124,10 @@ impl Template {
         variables.entry("documents").or_insert(Value::Null);
         if let Some(tokenizer) = &self.tokenizer {
             variables.values_mut().for_each(|value| escape(value, tokenizer));
+        }
+        // After the escaping, since their tags are special tokens.
+        if let Some(messages) = variables["messages"].as_array_mut().filter(|_| input.spells_calls) {
+            messages.iter_mut().for_each(tools::spell_python_calls);
         }
         for (name, token) in &self.special_tokens {
             variables.entry(name).or_insert_with(|| token.as_str().into());

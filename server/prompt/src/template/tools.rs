@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::mem::take;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Dumps, Input, Template, arguments, tool_json};
-use crate::chat::markup::{CALL_OPEN, CallSyntax};
+use crate::chat::markup::{CALL_OPEN, CallSyntax, PYTHON_WORDS};
 use crate::{Message, Role, Tool, ToolCall};
 
 /// What a template does with tools. Whatever it leaves out, we write into the messages.
@@ -30,11 +30,18 @@ impl ToolSupport {
         let history = [question.clone(), call];
         let (listing, calling) = (render(&history[..1], &tools), render(&history, &tools));
 
-        let written = [CallSyntax::Tagged, CallSyntax::Bare]
-            .into_iter()
-            .find(|syntax| calling.contains(&syntax.head("probe_call")));
+        let written =
+            [CallSyntax::Tagged, CallSyntax::Bare, CallSyntax::Xml, CallSyntax::Python, CallSyntax::Gemma]
+                .into_iter()
+                .find(|syntax| calling.contains(&syntax.head("probe_call")));
+        let has_token =
+            |token| template.tokenizer.as_ref().is_some_and(|tokenizer| tokenizer.id(token).is_some());
         let described = if listing.contains(CALL_OPEN) && listing.contains("\"arguments\"") {
             Some(CallSyntax::Tagged)
+        } else if has_token(CallSyntax::Python.trigger()) {
+            Some(CallSyntax::Python)
+        } else if template.wants_tools_in_system {
+            Some(CallSyntax::Listed)
         } else {
             let is_announced = CallSyntax::Listed.announcement().is_some_and(|token| listing.contains(token));
             (is_announced && listing.contains("JSON list")).then_some(CallSyntax::Listed)
@@ -49,12 +56,16 @@ impl ToolSupport {
         }
     }
 
+    pub fn spells_python_calls(self) -> bool {
+        self.syntax == CallSyntax::Python && !self.writes_calls
+    }
+
     /// The messages and tools to give the template.
     pub fn adapt<'a>(self, messages: &[Message], tools: &'a [Tool]) -> (Vec<Message>, &'a [Tool]) {
         let mut messages = in_call_order(messages);
         if self.syntax == CallSyntax::Listed {
             messages.iter_mut().for_each(list_calls);
-        } else if !self.writes_calls {
+        } else if !self.writes_calls && !self.spells_python_calls() {
             messages = spell_out_history(messages);
         }
         if self.lists_tools || tools.is_empty() {
@@ -106,6 +117,39 @@ fn list_calls(message: &mut Message) {
         let list = calls.iter().map(|call| json!({"name": call.name, "arguments": arguments(call)}));
         add_line(&mut message.content, &Dumps::default().text(&list.collect()));
     }
+}
+
+/// Phi-4-mini's template looks for the tools there, as JSON text.
+pub(super) fn list_in_system(messages: &mut Vec<Value>, tools: &[Tool]) {
+    if messages.first().is_none_or(|first| first["role"] != "system") {
+        messages.insert(0, json!({"role": "system", "content": ""}));
+    }
+    let functions = tools.iter().map(|tool| tool_json(tool)["function"].take());
+    messages[0]["tools"] = Dumps::default().text(&functions.collect()).into();
+}
+
+/// For a message as a template is given it.
+pub(super) fn spell_python_calls(message: &mut Value) {
+    let Some(Value::Array(calls)) = message.as_object_mut().and_then(|fields| fields.remove("tool_calls"))
+    else {
+        return;
+    };
+    let argument = |(key, value): (&String, &Value)| {
+        let json = Dumps::default().text(value);
+        format!("{key}={}", PYTHON_WORDS.iter().find(|word| word.1 == json).map_or(&json[..], |word| word.0))
+    };
+    let calls = calls.iter().map(|call| {
+        let (name, arguments) =
+            (call["function"]["name"].as_str().unwrap_or_default(), &call["function"]["arguments"]);
+        let listed =
+            arguments.as_object().map(|members| Vec::from_iter(members.iter().map(argument)).join(", "));
+        format!("{name}({})", listed.unwrap_or_else(|| Dumps::default().text(arguments)))
+    });
+    let (trigger, [start, between, end]) =
+        (CallSyntax::Python.trigger(), CallSyntax::Python.joints().map(<[_]>::concat));
+    let text = message["content"].as_str().unwrap_or_default();
+    message["content"] =
+        format!("{text}{trigger}{start}{}{end}", Vec::from_iter(calls).join(&between)).into();
 }
 
 fn add_line(text: &mut String, line: &str) {

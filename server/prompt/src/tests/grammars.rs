@@ -11,14 +11,15 @@ use serde_json::{Value, json};
 use super::fixtures::*;
 use super::replies::parse;
 use crate::chat::calls::Calls;
+use crate::chat::markup::ThoughtTags::Think;
 use crate::chat::markup::{CallSyntax, Thinking};
 use crate::template::ToolSupport;
 use crate::{Chat, Format, PromptError, Prompter, ReplyParser, Tool, ToolChoice};
 
 pub struct Rules {
-    prompter: Prompter,
+    pub prompter: Prompter,
     pub matcher: Matcher,
-    parser: ReplyParser,
+    pub parser: ReplyParser,
 }
 
 impl Rules {
@@ -199,17 +200,17 @@ fn a_grammar_applies_only_after_the_thinking() {
             &Chat { format: Format::JsonObject, ..ask("") },
         )
     };
-    json(Thinking::Optional)
+    json(Thinking::Optional(Think))
         .check(&["{}", "<think>\nHm {\n</think>\n\n{}"], &["<think></think>No", "<think>{}"]);
-    json(Thinking::Begun).check(&["Hm</think>{}"], &["{}"]);
+    json(Thinking::Begun(Think)).check(&["Hm</think>{}"], &["{}"]);
     let call = tagged("stop", "{}");
     for syntax in [CallSyntax::Tagged, CallSyntax::Bare] {
-        Rules::of_tools(Thinking::Optional, syntax, ToolChoice::Auto, Format::Text)
+        Rules::of_tools(Thinking::Optional(Think), syntax, ToolChoice::Auto, Format::Text)
             .check(&["<think><tool_call>?</think>\n\nNo.", "<think></think>", "No.", "<b>"], &["<think>Hm"]);
     }
-    Rules::of_tools(Thinking::Optional, CallSyntax::Tagged, ToolChoice::Auto, Format::Text)
+    Rules::of_tools(Thinking::Optional(Think), CallSyntax::Tagged, ToolChoice::Auto, Format::Text)
         .check(&[&call, &format!("<think>a</think>\n\n{call}")], &["<think>a</think>\n\n<tool_call>?"]);
-    Rules::of_tools(Thinking::Optional, CallSyntax::Bare, ToolChoice::Auto, Format::Text).check(
+    Rules::of_tools(Thinking::Optional(Think), CallSyntax::Bare, ToolChoice::Auto, Format::Text).check(
         &["<think>a</think>\n\n{\"name\": \"stop\", \"parameters\": {}}"],
         &["<think>a</think>\n\n{}"],
     );

@@ -6,6 +6,7 @@ pub(super) mod fixtures;
 mod gguf;
 mod grammars;
 mod habits;
+mod notations;
 mod readers;
 mod replies;
 mod schemas;

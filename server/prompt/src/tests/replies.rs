@@ -6,6 +6,7 @@ use proptest::sample::select;
 use super::fixtures::*;
 use super::seeded;
 use crate::chat::calls::Calls;
+use crate::chat::markup::ThoughtTags::Think;
 use crate::chat::markup::{CallSyntax, Thinking};
 use crate::template::Dumps;
 use crate::{Chat, Ending, Piece, ReplyParser, Tool, ToolChoice};
@@ -61,7 +62,10 @@ fn reasoning_content_and_calls_come_apart() {
         (OSLO[..OSLO.find("slo").unwrap()].into(), reply("", "", &[r#"{"city": "O"#])),
         ("a < b <tool_ca".into(), reply("", "a < b <tool_ca", &[])),
     ] {
-        assert_eq!(parse(parser(Thinking::Optional, CallSyntax::Tagged, true), [text.as_str()]), expected);
+        assert_eq!(
+            parse(parser(Thinking::Optional(Think), CallSyntax::Tagged, true), [text.as_str()]),
+            expected
+        );
     }
 }
 
@@ -76,7 +80,7 @@ fn a_bare_call_is_one_only_at_the_start() {
 
 #[test]
 fn content_is_not_held_back_without_need() {
-    let mut parser = parser(Thinking::Optional, CallSyntax::Tagged, true);
+    let mut parser = parser(Thinking::Optional(Think), CallSyntax::Tagged, true);
     assert_eq!(parser.push("Hi"), [Piece::Content("Hi".into())]);
     assert_eq!(ReplyParser::default().push("\n<think>"), [Piece::Content("\n<think>".into())]);
 }
@@ -132,7 +136,7 @@ proptest! {
             "{\"name\": \"weather\", \"parameters\": {",
             NOTE, r"\ud83d", r"\udd6f", "u", "\n", "é", "<", "{", "}", "\"", "\\", "a",
         ]), 0..10),
-        thinking in select(vec![Thinking::Never, Thinking::Optional, Thinking::Begun]),
+        thinking in select(vec![Thinking::Never, Thinking::Optional(Think), Thinking::Begun(Think)]),
         syntax in select(vec![CallSyntax::Tagged, CallSyntax::Bare, CallSyntax::Listed]),
         free_text: bool,
     ) {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::fixtures::{Family, ask, tool};
 use super::grammars::{Rules, schema};
 use super::walk::Walker;
+use crate::chat::markup::ThoughtTags::Think;
 use crate::chat::markup::{CallSyntax, Thinking};
 use crate::{Chat, Format, GrammarMemory};
 
@@ -249,7 +250,7 @@ fn grammars_beside_thinking_and_tools_fit_their_allowance() {
         [Format::Text, Format::JsonObject].into_iter().zip([CallSyntax::Tagged, CallSyntax::Bare])
     {
         let chat = Chat { tools: tools.clone(), format, ..ask("") };
-        let rules = Rules::new(Family::Qwen, Thinking::Optional, syntax, &chat);
+        let rules = Rules::new(Family::Qwen, Thinking::Optional(Think), syntax, &chat);
         rules.check(&[r#"<think>Hm</think>{"a": [1.5, "é", null]}"#], &["<think>Hm"]);
     }
 }

@@ -6,32 +6,12 @@ use std::ops::{Index, Not};
 use serde_json::{Map, Value};
 
 use super::super::pattern::Pattern;
+pub(super) use crate::chat::kinds::{
+    ANY_KIND, ARRAY, BOOLEAN, FRACTION, INTEGER, Kinds, NULL, NUMBER, OBJECT, STRING, kind_of,
+};
 
-/// A set of JSON's types, with numbers in two.
-pub(super) type Kinds = u8;
-pub(super) const NULL: Kinds = 1;
-pub(super) const BOOLEAN: Kinds = 2;
-pub(super) const INTEGER: Kinds = 4;
-pub(super) const FRACTION: Kinds = 8;
-pub(super) const STRING: Kinds = 16;
-pub(super) const ARRAY: Kinds = 32;
-pub(super) const OBJECT: Kinds = 64;
-pub(super) const NUMBER: Kinds = INTEGER | FRACTION;
-pub(super) const ANY_KIND: Kinds = 127;
 /// The largest integer that every JSON reader keeps exact.
 pub(super) const MAX_EXACT: f64 = ((1u64 << 53) - 1) as f64;
-
-pub(super) fn kind_of(value: &Value) -> Kinds {
-    match value {
-        Value::Null => NULL,
-        Value::Bool(_) => BOOLEAN,
-        Value::Number(number) if number.as_f64().is_some_and(|number| number.fract() != 0.0) => FRACTION,
-        Value::Number(_) => INTEGER,
-        Value::String(_) => STRING,
-        Value::Array(_) => ARRAY,
-        Value::Object(_) => OBJECT,
-    }
-}
 
 /// That a rule holds. `!claim` says that it does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -17,6 +17,7 @@ mod distinct;
 mod formats;
 mod judge;
 mod keywords;
+mod notation;
 mod numbers;
 mod objects;
 mod prune;
@@ -37,6 +38,7 @@ pub(super) use self::strings::CHUNK;
 use super::budget::Budget;
 use super::complaint::Failure;
 use super::rules::Rules;
+use crate::chat::markup::Notation;
 
 /// How many cases combined unions may make of one value. The narrower ones are for schemas that prove too costly.
 pub(super) const WIDTHS: [usize; 3] = [64, 8, 1];
@@ -48,12 +50,13 @@ pub(super) fn value(
     rules: &mut Rules,
     budget: &Budget,
 ) -> Result<String, Failure> {
-    rewrite(schema, Vec::new(), width, rules, budget)
+    rewrite(schema, Vec::new(), Notation::Json, width, rules, budget)
 }
 
 /// A tool's arguments are always an object, and an empty one if the tool declares none.
 pub(super) fn arguments(
     parameters: Option<&Value>,
+    notation: Notation,
     width: usize,
     rules: &mut Rules,
     budget: &Budget,
@@ -68,12 +71,13 @@ pub(super) fn arguments(
     let is_empty = *schema == nothing
         || schema.get("properties").is_some() && schema.as_object().into_iter().flatten().all(says_nothing);
     let also = [Rule::Types(OBJECT)].into_iter().chain(is_empty.then_some(Rule::AtMost(OBJECT, 0.0)));
-    rewrite(schema, also.collect(), width, rules, budget)
+    rewrite(schema, also.collect(), notation, width, rules, budget)
 }
 
 fn rewrite<'a>(
     schema: &'a Value,
     also: Vec<Rule<'a>>,
+    notation: Notation,
     width: usize,
     rules: &mut Rules,
     budget: &'a Budget,
@@ -94,6 +98,8 @@ fn rewrite<'a>(
     if nodes[root].shapes().is_empty() {
         return Err(format!("no answer can match it: {why}").into());
     }
-    let symbol = write::write(&nodes, root, rules, budget);
-    budget.check().map(|()| symbol)
+    let symbol = write::write(&nodes, root, (notation, schema), rules, budget);
+    budget.check()?;
+    symbol
+        .ok_or_else(|| Failure::Fault("no answer can match it in the notation of this model's calls".into()))
 }

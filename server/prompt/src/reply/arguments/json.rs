@@ -1,4 +1,4 @@
-//! Follows a call's arguments, which are a JSON object, as they are written.
+//! Follows a JSON object as it is written.
 
 use crate::chat::surrogates::{HIGH, escaped_unit, starts_with_low};
 use crate::mend_surrogates;
@@ -12,7 +12,14 @@ pub(super) struct JsonDepth {
 }
 
 impl JsonDepth {
-    pub fn closes(&mut self, byte: u8) -> bool {
+    /// Moves text to `json`, and says whether the object has ended.
+    pub fn read(&mut self, held: &mut String, json: &mut String) -> bool {
+        let last = held.bytes().position(|byte| self.closes(byte));
+        json.extend(held.drain(..last.map_or(held.len(), |last| last + 1)));
+        last.is_some()
+    }
+
+    fn closes(&mut self, byte: u8) -> bool {
         match byte {
             _ if self.escaped => self.escaped = false,
             b'\\' => self.escaped = self.in_string,
