@@ -18,8 +18,8 @@ mod schedule;
 pub use checkpoint::{
     AdapterConfig, AdapterError, Gguf, GgufError, GgufHeader, Merged, Safetensors, Weights,
 };
-pub use families::{ConfigError, Design, DesignError, EncoderConfig, ModelConfig, Role};
-pub use forward::EncoderInput;
+pub use families::{ConfigError, Design, DesignError, EncoderConfig, ModelConfig, Role, Tiling};
+pub use forward::{EncoderInput, Tile};
 pub use pack::{EncoderModel, KvPrecision, Model, PACK_VERSION, PackError, Precision, WeightPrecision};
 pub use packing::{Rounding, bake_prefixes, pack, pack_with_progress, packed_size};
 pub use runtime::{

@@ -7,6 +7,7 @@ mod chat;
 mod error;
 mod files;
 mod grammar;
+mod image;
 mod reader;
 mod reply;
 mod template;
@@ -35,6 +36,7 @@ pub use self::files::sources::{ADDED_TOKENS_FILE, SOURCE_FILES, Sources, TOKENIZ
 pub use self::files::{python_json, text};
 use self::grammar::Grammars;
 pub use self::grammar::{GRAMMAR_BYTES, GrammarMemory};
+pub use self::image::{ContentPiece, Detail, Grid, Image, ImageError, ImageFile, MAX_PIXELS};
 pub use self::reader::{Beginning, Reader, Reading};
 pub use self::reply::{Piece, ReplyParser, ThinkingBudget};
 pub use self::template::Template;
@@ -53,6 +55,8 @@ pub struct Prompter {
 /// A conversation that is ready for the engine. Each choice needs its own clone of all but the tokens.
 pub struct ChatPrompt {
     pub tokens: Vec<u32>,
+    /// The numbers of the conversation's images, in the order in which the tokens show them.
+    pub images: Vec<usize>,
     pub grammar: Option<Grammar>,
     pub parser: ReplyParser,
     /// Unless the answer cannot begin with reasoning.
@@ -121,12 +125,28 @@ impl Prompter {
 
     /// A prompt of more than `limit` tokens is refused, without all of it being tokenized.
     pub fn chat(&self, chat: &Chat, limit: usize) -> Result<ChatPrompt, PromptError> {
+        self.chat_with_images(chat, &[], limit)
+    }
+
+    /// `grids` has one for each of the conversation's images.
+    pub fn chat_with_images(
+        &self,
+        chat: &Chat,
+        grids: &[Grid],
+        limit: usize,
+    ) -> Result<ChatPrompt, PromptError> {
         let template = self.template.as_ref().map_err(|why| Part::Messages.invalid(why))?;
         self.tokenizer.check_size(chat.text_bytes(), limit)?;
         let support = || *self.tool_support.get_or_init(|| ToolSupport::probe(template));
         let calls = Calls::allowed(chat, support)?;
 
         let text = render(template, chat, calls.is_some(), support)?;
+        let (text, images) =
+            match self.settings.chat.image_token.as_ref().filter(|_| grids.len() == chat.images.len()) {
+                _ if chat.images.is_empty() => (text, Vec::new()),
+                Some(token) => image::marks::expand(&text, token, grids)?,
+                None => return Err(Part::Messages.invalid("images cannot be read here")),
+            };
         let thinking = self.thinking(chat, &text);
         let spaced = self.tokenizer.adds_space() && chat.ending != Ending::Continue;
         let parser = ReplyParser::new(thinking, calls.as_ref(), chat.format == Format::Text, spaced);
@@ -139,6 +159,7 @@ impl Prompter {
                 .map(Grammar::new),
             thinking_budget: (thinking != Thinking::Never).then(budget).transpose()?,
             parser,
+            images,
         })
     }
 
@@ -210,6 +231,7 @@ fn render(
         documents: &chat.documents,
         kwargs,
         ending: chat.ending,
+        images: chat.images.len(),
         spells_calls: false,
     };
     let has_history = messages.iter().any(|turn| turn.role == Role::Tool || !turn.tool_calls.is_empty());

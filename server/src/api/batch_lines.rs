@@ -52,7 +52,7 @@ fn check_among(paths: &[String], field: &str, path: &str) -> Result<(), Error> {
 
 impl Lines {
     async fn answer(self: Arc<Self>, call: Call) -> Answer {
-        let cx = RequestContext::of_batch_line(self.app.models.budget());
+        let cx = RequestContext::of_batch_line(self.app.models.budget(), call.folder.clone());
         let response = self.respond(&cx, call).await.unwrap_or_else(|error| {
             let envelope = axum::Json(ErrorEnvelope::new(&error));
             (error.into_response().status(), envelope).into_response()
@@ -62,7 +62,7 @@ impl Lines {
         Answer { status, body, usage: cx.usage(), request_id: cx.id }
     }
 
-    async fn respond(&self, cx: &RequestContext, Call { url, body }: Call) -> Result<Response, Error> {
+    async fn respond(&self, cx: &RequestContext, Call { url, body, .. }: Call) -> Result<Response, Error> {
         check_among(&self.paths, "url", &url)?;
         let response = http::post_locally(self.router.clone(), cx.clone(), &url, body).await?;
         if response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {

@@ -100,7 +100,12 @@ impl Named {
             Self { batch: Some(id), input: None, out: None } => store.job(id).await,
             Self { batch: None, input: Some(input), out: Some(out) } => {
                 let out = store.place("out", out.trim_end_matches('/'))?;
-                Ok(Job { input: store.place("input", input)?, out, endpoint: None })
+                Ok(Job {
+                    input: store.place("input", input)?,
+                    out,
+                    folder: store.root().clone(),
+                    endpoint: None,
+                })
             }
             _ => Err(Error::invalid(
                 "job",

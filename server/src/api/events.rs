@@ -65,7 +65,7 @@ impl Event {
             names: FieldNames { input: "prompt", ..FieldNames::default() },
             ..Options::default()
         };
-        GenerationRequest { input: Input::Chat(Chat { messages, ..Chat::default() }), options }
+        GenerationRequest { input: Input::Chat(Chat { messages, ..Chat::default() }.into()), options }
     }
 
     fn source(&self) -> Result<Source, Error> {

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::anyhow;
-use tealight_engine::{
-    Design, Engine, EngineOptions, Events, KvPrecision, Model, ModelConfig, Request, StartError, SubmitError,
-};
+use tealight_engine::{Design, Encoder, Engine, EngineOptions, KvPrecision, Model, ModelConfig, StartError};
 use tealight_kernels::PAGE_TOKENS;
 use tealight_prompt::{Chat, GrammarMemory, Prompter};
 use tealight_store::{Forecast, Prepared};
 use tokio::task::spawn_blocking;
 
-use super::ModelOptions;
 use super::resources::{Reading, Resources, Site};
 use super::slot::Load;
+use super::{ModelOptions, Sight};
 use crate::memory::{Footprint, MB};
 use crate::request::Error;
 
@@ -26,6 +24,7 @@ pub struct LanguageModel {
     pub name: String,
     pub prompter: Prompter,
     pub engine: Arc<Engine>,
+    pub sight: Option<Sight>,
     pub options: Arc<ModelOptions>,
 }
 
@@ -34,7 +33,8 @@ pub fn footprint(forecast: &Forecast) -> Footprint {
     let vocab_size = forecast.design.as_ref().map_or(0, Design::vocab_size);
     let allocated = Footprint::of_pack(forecast.weights - forecast.sparse).allocated
         + GrammarMemory::kept(vocab_size) as u64;
-    Footprint { mapped: forecast.mapped_bytes(), allocated }
+    let sight = forecast.design.as_ref().and_then(Design::language).map_or(0, Sight::bytes);
+    Footprint { mapped: forecast.mapped_bytes(), allocated: allocated + sight as u64 }
 }
 
 /// What one sequence needs. A state counts twice, since a cached prefix is of use only with a snapshot of it.
@@ -66,12 +66,13 @@ impl Load for LanguageModel {
             if site.resources.reading() == Reading::AtLoad { Prompter::read } else { Prompter::open };
         let prompt_pack = files.prompt_pack();
         let prompter = spawn_blocking(move || open_prompter(&prompt_pack));
-        let engine = start_engine(files, &site.resources).await?;
+        let (engine, tower) = start_engine(files, &site.resources).await?;
+        let sight = tower.and_then(|tower| Sight::new(engine.config(), tower));
         let prompter = prompter.await??;
         if prompter.chat_template().is_none() {
             tracing::warn!("{name} has no chat template, so it takes plain completions and no conversations");
         }
-        Ok(Self { name: name.into(), prompter, engine, options })
+        Ok(Self { name: name.into(), prompter, engine, sight, options })
     }
 
     fn engine(&self) -> Option<&Engine> {
@@ -86,10 +87,6 @@ impl LanguageModel {
         Chat { reasoning, deadline: Some(deadline), ..chat }
     }
 
-    pub fn submit(&self, requests: Vec<Request>, is_background: bool) -> Result<Vec<Events>, SubmitError> {
-        if is_background { self.engine.submit_behind(requests) } else { self.engine.submit(requests) }
-    }
-
     pub fn check_tokens(&self, field: &str, ids: impl IntoIterator<Item = u32>) -> Result<(), Error> {
         let vocab_size = self.engine.config().vocab_size;
         let Some(id) = ids.into_iter().find(|&id| id as usize >= vocab_size) else { return Ok(()) };
@@ -97,7 +94,10 @@ impl LanguageModel {
     }
 }
 
-async fn start_engine(files: &Prepared, resources: &Resources) -> anyhow::Result<Arc<Engine>> {
+async fn start_engine(
+    files: &Prepared,
+    resources: &Resources,
+) -> anyhow::Result<(Arc<Engine>, Option<Encoder>)> {
     let (options, compute, kv_bytes) =
         (&resources.options, resources.compute().await?, resources.kv_bytes()?);
     let (threads, instruction_set) = (options.threads(), resources.instruction_set());
@@ -133,13 +133,15 @@ async fn start_engine(files: &Prepared, resources: &Resources) -> anyhow::Result
                 "the warm prefixes are computed again at each start; pack with --warm and --kv-precision {kv_precision}"
             );
         }
+        let tower = model.tower()?.map(|tower| Encoder::start_on(compute.clone(), tower)).transpose()?;
         anyhow::Ok((
             precision,
             kv_precision,
+            tower,
             Engine::start_on(compute, model, engine_options).map_err(with_remedy)?,
         ))
     };
-    let (precision, kv_precision, engine) = spawn_blocking(start).await??;
+    let (precision, kv_precision, tower, engine) = spawn_blocking(start).await??;
     tracing::info!(
         %precision,
         %kv_precision,
@@ -151,7 +153,7 @@ async fn start_engine(files: &Prepared, resources: &Resources) -> anyhow::Result
     );
     let engine = Arc::new(engine);
     resources.budget.add_cache(&engine, kv_bytes);
-    Ok(engine)
+    Ok((engine, tower))
 }
 
 fn with_remedy(error: StartError) -> anyhow::Error {

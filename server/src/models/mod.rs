@@ -6,6 +6,7 @@ mod lazy;
 mod options;
 mod resources;
 mod roles;
+mod sight;
 mod slot;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use self::language::{LanguageModel, USUAL_CONTEXT, kv_bytes};
 pub use self::options::ModelOptions;
 use self::resources::Resources;
 pub use self::roles::naming;
+pub use self::sight::{ImageKey, Sight};
 use self::slot::Slot;
 pub use self::slot::{Identity, Lease, Status};
 use crate::lambda::Function;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tealight_store::Place;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Error, ErrorKind, Interruption, Report, Timings, Usage, Work, random};
@@ -21,6 +22,7 @@ pub struct RequestContext {
     pub id: String,
     /// The request's time limit, or just before Lambda's if that is sooner.
     pub deadline: Instant,
+    batch_folder: Option<Place>,
     account: Arc<Account>,
 }
 
@@ -49,8 +51,8 @@ impl RequestContext {
     }
 
     /// It is unhurried, and goes behind other requests for the models, the lanes and the memory.
-    pub fn of_batch_line(budget: &Arc<Budget>) -> Self {
-        Self::unobserved(Reservation::in_background(budget))
+    pub fn of_batch_line(budget: &Arc<Budget>, folder: Option<Place>) -> Self {
+        Self { batch_folder: folder, ..Self::unobserved(Reservation::in_background(budget)) }
     }
 
     fn unobserved(memory: Reservation) -> Self {
@@ -60,14 +62,19 @@ impl RequestContext {
     fn open(id: String, route: String, deadline: Instant, memory: Reservation, observer: Observer) -> Self {
         let report = Mutex::new(Report { id: id.clone(), route, ..Report::default() });
         let account = Account { observer, started: Instant::now(), report, memory: Arc::new(memory) };
-        Self { id, deadline, account: Arc::new(account) }
+        Self { id, deadline, batch_folder: None, account: Arc::new(account) }
     }
 
     pub fn is_background(&self) -> bool {
         self.account.memory.is_background
     }
 
-    /// Lets one background request at a time through `door`, so that another request waits for at most one.
+    /// For a batch's line, where the files that it names must be.
+    pub fn batch_folder(&self) -> Option<&Place> {
+        self.batch_folder.as_ref()
+    }
+
+    /// Lets few background requests at a time through `door`, so that another request waits for no more.
     pub async fn wait_if_background<'a>(&self, door: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
         if self.is_background() { door.acquire().await.ok() } else { None }
     }
@@ -87,6 +94,10 @@ impl RequestContext {
 
     pub fn record_work(&self, model: &str, usage: Usage, timings: Timings) {
         self.account.report.lock().work = Some(Work { model: model.into(), usage, timings });
+    }
+
+    pub fn record_tiles(&self, computed: usize) {
+        self.account.report.lock().image_tiles += computed;
     }
 
     pub fn record_interruption(&self, interruption: Interruption) {

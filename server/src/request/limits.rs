@@ -9,6 +9,10 @@ pub const JSON_DEPTH: usize = 64;
 pub const JSON_VALUES: usize = 500_000;
 pub const JSON_CONTAINERS: usize = 50_000;
 pub const MESSAGES: usize = 4096;
+/// Over all the images of a request.
+pub const IMAGE_TILES: usize = 128;
+/// Of a file that a batch's line names. Any other is within the body.
+pub const IMAGE_FILE_BYTES: usize = 64 << 20;
 pub const CHOICES: usize = 128;
 pub const PROMPTS: usize = 256;
 pub const STOPS: usize = 64;

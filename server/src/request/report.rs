@@ -13,6 +13,8 @@ pub struct Report {
     pub interruption: Option<Interruption>,
     pub duration: Duration,
     pub work: Option<Work>,
+    /// How many the tower computed for it.
+    pub image_tiles: usize,
 }
 
 /// What a model did for the request.

@@ -31,6 +31,14 @@ pub struct Timings {
     #[serde(rename = "init_ms", serialize_with = "as_milliseconds")]
     #[schema(value_type = f64)]
     pub init: Duration,
+    /// Only for a request with images.
+    #[serde(
+        rename = "images_ms",
+        serialize_with = "as_milliseconds",
+        skip_serializing_if = "Duration::is_zero"
+    )]
+    #[schema(value_type = Option<f64>)]
+    pub images: Duration,
     #[serde(rename = "queue_ms", serialize_with = "as_milliseconds")]
     #[schema(value_type = f64)]
     pub queue: Duration,

@@ -5,6 +5,7 @@ pub mod decide;
 pub mod encode;
 pub mod generate;
 mod refusal;
+mod see;
 #[cfg(test)]
 mod tests;
 pub mod tokenize;

@@ -32,7 +32,7 @@ fn question() -> Vec<Message> {
 }
 
 async fn answer(models: &Registry, options: Options) -> Result<Choice, Error> {
-    let (cx, input) = (context(models), Input::Chat(Chat { messages: question(), ..Chat::default() }));
+    let (cx, input) = (context(models), Input::Chat(Chat { messages: question(), ..Chat::default() }.into()));
     let generation =
         generate::start(models.language(&cx, None).await?, &cx, GenerationRequest { input, options });
     Ok(generation.await?.collect().await?.choices.remove(0))
@@ -64,7 +64,7 @@ async fn a_decision_is_a_distribution() {
     let models = registry();
     let (cx, options) = (context(&models), decide::Options::YesOrNo { yes_first: true });
     let questions = vec![Question { instructions: "Open?".into(), options }];
-    let request = DecisionRequest { input: question(), questions, cache_salt: None };
+    let request = DecisionRequest { input: question(), images: Vec::new(), questions, cache_salt: None };
     let decided = decide::decide(models.language(&cx, None).await.unwrap(), &cx, request).await.unwrap();
     assert_eq!((&*decided.model, decided.probabilities[0].len()), ("tiny", 2));
     assert!((decided.probabilities[0].iter().sum::<f64>() - 1.0).abs() < 1e-9);
@@ -76,7 +76,7 @@ async fn no_task_prepares_anything_once_its_time_is_up() {
     let lease = async || models.language(&context(&models), None).await.unwrap();
     let cx = context_until(&models, Instant::now());
 
-    let input = Input::Chat(Chat { messages: question(), ..Chat::default() });
+    let input = Input::Chat(Chat { messages: question(), ..Chat::default() }.into());
     let request = GenerationRequest { input, options: Options { choices: Some(2), ..Options::default() } };
     let outcome = generate::start(lease().await, &cx, request).await.unwrap().collect().await.unwrap();
     let finishes: Vec<_> = outcome.choices.into_iter().flat_map(|choice| choice.finish).collect();
@@ -84,7 +84,7 @@ async fn no_task_prepares_anything_once_its_time_is_up() {
 
     let options = decide::Options::YesOrNo { yes_first: true };
     let questions = vec![Question { instructions: "Open?".into(), options }];
-    let request = DecisionRequest { input: question(), questions, cache_salt: None };
+    let request = DecisionRequest { input: question(), images: Vec::new(), questions, cache_salt: None };
     let error = decide::decide(lease().await, &cx, request).await.err().unwrap();
     assert_eq!((error.kind(), error.field()), (ErrorKind::Invalid, Some("questions")));
 

@@ -6,6 +6,7 @@ use tealight_prompt::{Chat, GrammarMemory, PromptError};
 
 use super::generate::text_bytes;
 use super::refusal;
+use super::see::Pictures;
 use crate::memory::Need;
 use crate::models::LanguageModel;
 use crate::request::lanes::SLOW;
@@ -32,14 +33,17 @@ pub async fn tokenize(model: Arc<LanguageModel>, cx: &RequestContext, text: Text
         }
     };
     let working_bytes = model.prompter.tokenizer().working_bytes(bytes, limit).max(preparing);
+    let images = if let Text::Chat(chat) = &text { &chat.images[..] } else { &[] };
+    let grids = Pictures::open(&model, cx, images).await?.grids();
     let encode = move || {
         Ok(match text {
             Text::Plain { text, add_special_tokens } => {
                 model.prompter.tokenizer().encode(&text, add_special_tokens, limit)
             }
-            Text::Chat(chat) => {
-                model.prompter.chat(&model.with_defaults(*chat, deadline), limit).map(|prompt| prompt.tokens)
-            }
+            Text::Chat(chat) => model
+                .prompter
+                .chat_with_images(&model.with_defaults(*chat, deadline), &grids, limit)
+                .map(|prompt| prompt.tokens),
         })
     };
     let tokens = SLOW.prepare(cx, working_bytes, encode).await?.map_err(|error| match error {

@@ -39,6 +39,7 @@ fn measure_request(report: &Report) {
     let route = report.route.clone();
     counter!("tealight_requests_total", "route" => route.clone(), "outcome" => report.outcome()).increment(1);
     histogram!("tealight_request_duration_seconds", "route" => route).record(report.duration);
+    counter!("tealight_image_tiles_total").increment(report.image_tiles as u64);
     let Some(Work { model, usage, timings }) = &report.work else { return };
     let labels = [("model", model.clone())];
     counter!("tealight_prompt_tokens_total", &labels).increment(usage.prompt_tokens as u64);
@@ -77,6 +78,7 @@ fn describe() {
     counter!("tealight_prompt_tokens_total", "Prompt tokens, cached ones included");
     counter!("tealight_cached_prompt_tokens_total", "Prompt tokens found in the prefix cache");
     counter!("tealight_generated_tokens_total", "Tokens generated");
+    counter!("tealight_image_tiles_total", "Tiles of images that the tower computed");
     counter!("tealight_preemptions_total", "Sequences set aside because the KV cache was full");
     counter!("tealight_draft_tokens_total", "Tokens guessed by speculation");
     counter!("tealight_accepted_draft_tokens_total", "Guessed tokens that were right");

@@ -7,6 +7,7 @@ mod completions;
 mod decisions;
 mod embeddings;
 mod encoders;
+mod images;
 mod layers;
 mod lifecycle;
 mod limits;

@@ -13,8 +13,7 @@ pub async fn assert_named<const N: usize>(path: &str, base: Value, cases: [(Valu
 
 #[tokio::test]
 async fn a_bad_chat_field_is_named_before_any_stream_starts() {
-    let image =
-        json!([{"role": "user", "content": [{"type": "text", "text": "See"}, {"type": "image_url"}]}]);
+    let image = json!([{"role": "user", "content": [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": "data:,"}}]}]);
     let cases = [
         (json!({"temperature": -1}), "temperature"),
         (json!({"temperature": "hot"}), "temperature"),
@@ -110,7 +109,10 @@ async fn a_bad_response_field_is_named() {
         json!({"type": "json_schema", "name": "a", "schema": {"type": "string", "pattern": "(["}});
     let cases = [
         (json!({"input": null}), "input"),
-        (json!({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}), "input[0].content[0]"),
+        (
+            json!({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]}),
+            "input[0].content[0]",
+        ),
         (json!({"input": [{"type": "web_search_call"}]}), "input[0].type"),
         (json!({"input": [{"type": "function_call_output", "output": "1"}]}), "input[0].call_id"),
         (json!({"tools": [{"type": "web_search"}]}), "tools[0]"),

@@ -3,7 +3,9 @@
 use sha2::{Digest, Sha256};
 use tealight_kernels::PAGE_TOKENS;
 
-/// Names a full page by its salt and every token up to its end.
+use crate::forward::PlacedTile;
+
+/// Names a full page by its salt, and every token and tile up to its end.
 pub(crate) type PrefixHash = [u8; 32];
 
 /// The hashes of a sequence's full pages.
@@ -26,10 +28,13 @@ impl HashChain {
     }
 
     /// `tokens` is the whole sequence, which only ever grows.
-    pub fn catch_up(&mut self, tokens: &[u32]) {
-        for page in tokens.chunks_exact(PAGE_TOKENS).skip(self.hashes.len()) {
-            let link = Sha256::new_with_prefix(self.hashes.last().unwrap_or(&self.root));
-            self.hashes.push(link.chain_update(bytemuck::cast_slice(page)).finalize().into());
+    pub fn catch_up(&mut self, tokens: &[u32], tiles: &[PlacedTile]) {
+        for (index, page) in tokens.chunks_exact(PAGE_TOKENS).enumerate().skip(self.hashes.len()) {
+            let mut link = Sha256::new_with_prefix(self.hashes.last().unwrap_or(&self.root));
+            link.update(bytemuck::cast_slice(page));
+            let starting = tiles.iter().filter(|placed| placed.positions.start / PAGE_TOKENS == index);
+            starting.for_each(|placed| link.update(placed.tile.digest));
+            self.hashes.push(link.finalize().into());
         }
     }
 

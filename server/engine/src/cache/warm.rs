@@ -84,7 +84,7 @@ pub(crate) fn restore<C: DerefMut<Target = Cpu>>(
         if is_long {
             chain.lengthen();
         }
-        chain.catch_up(tokens);
+        chain.catch_up(tokens, &[]);
         let kv_pages = chain.hashes.len();
         let state_names = chain.of_state(tokens.len(), layout.state_pages());
         let names = Vec::from_iter(chain.hashes.iter().copied().chain(state_names));
@@ -102,7 +102,7 @@ pub(crate) fn restore<C: DerefMut<Target = Cpu>>(
         } else {
             let (pages, state) = pages.split_at(kv_pages.min(pages.len()));
             let start = if state.is_empty() { shared * PAGE_TOKENS } else { 0 };
-            let place = Place { pages, state, is_long, snapshots: &[] };
+            let place = Place { pages, state, is_long, ..Place::default() };
             let tokens = &tokens[..pages.len() * PAGE_TOKENS];
             Decoder::new(model, &mut borrow_cpu(), cache, &mut Scratch::default())
                 .prefill(tokens, start, place)?;

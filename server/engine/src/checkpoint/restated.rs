@@ -122,6 +122,10 @@ impl Weights for Restated<'_> {
     fn shape(&self, name: &str) -> Option<Vec<usize>> {
         let part = self.parts.get(name)?;
         let mut shape = self.stored.shape(part.tensor)?;
+        // A convolution over whole patches is a linear layer.
+        if let [outputs, colours, height, width] = shape[..] {
+            shape = vec![outputs, colours * height * width];
+        }
         if let Some((count, rows)) = shape.first_mut().zip(part.rows.as_ref()) {
             *count = rows.len();
         }

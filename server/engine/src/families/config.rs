@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::layers::LayerConfig;
-use super::{Activation, Rope};
+use super::{Activation, EncoderConfig, Rope, Tiling};
 
 /// Far above any real model, and low enough that no size computed from them overflows.
 pub(super) const MAX_WIDTH: usize = 1 << 21;
@@ -42,6 +42,8 @@ pub struct ModelConfig {
     pub(crate) folded: Folded,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) extras: Extras,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tower: Option<Box<EncoderConfig>>,
 }
 
 /// What few families have.
@@ -156,7 +158,14 @@ impl ModelConfig {
         ];
         sizes.into_iter().try_for_each(|(name, size, limit)| check_size(name, size, limit))?;
         (0..self.layers.len()).try_for_each(|layer| self.check_layer(layer))?;
+        let tower = self.tower().cloned().map(EncoderConfig::validated).transpose()?;
+        let fits = |tower: EncoderConfig| {
+            let rows =
+                self.tiling().filter(|tiling| (tiling.token as usize) < self.vocab_size).map(Tiling::tokens);
+            rows.is_some_and(|rows| tower.outputs() == rows * self.hidden_size)
+        };
         ConfigError::unless_all_hold([
+            (tower.is_none_or(fits), "image_token_id must be within the vocabulary"),
             (self.ropes.iter().all(Rope::is_usable), "the RoPE parameters must give finite frequencies"),
             (
                 self.ropes.iter().all(|rope| rope.magnitude.is_finite()),

@@ -51,6 +51,8 @@ impl Design {
         encoder::POOLING,
         "2_Dense/config.json",
         "3_Dense/config.json",
+        encoder::PREPROCESSOR,
+        encoder::PROCESSOR,
     ];
 
     /// Refuses, by name, whatever would make this engine compute something else than transformers and
@@ -62,12 +64,13 @@ impl Design {
         if let Some(family) = encoder::Family::of(&config, json_by_path.contains_key(encoder::MODULES)) {
             return EncoderConfig::read(family, config, files).map(Self::Encoder);
         }
-        Ok(Self::Language(ModelConfig::from_json(json).map_err(|mut error| {
+        let config = ModelConfig::from_json(json).map_err(|mut error| {
             if let ConfigError::Unsupported { what: "architecture", supported, .. } = &mut error {
                 *supported += &format!("; and as encoders: {}", encoder::Family::names());
             }
             error
-        })?))
+        })?;
+        config.with_processor(files).map(Self::Language)
     }
 
     pub fn role(&self) -> Role {

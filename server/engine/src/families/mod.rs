@@ -14,7 +14,7 @@ pub(crate) use self::activation::Activation;
 pub use self::config::{ConfigError, ModelConfig};
 pub(crate) use self::config::{Folded, MAX_COUNT, shown};
 pub use self::design::{Design, DesignError, Role};
-pub use self::encoder::EncoderConfig;
+pub use self::encoder::{EncoderConfig, Tiling};
 pub(crate) use self::encoder::{HeadStep, OFFSET_BUCKETS, Pooling, Structure, offset_bucket};
 pub(crate) use self::language::{FULL, Family, Module, SLIDING};
 pub(crate) use self::layers::{Delta, Heads, Mixer};

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use tealight_kernels::{KvCache, PAGE_TOKENS, Snapshot, Span, StateSpan};
 
+use super::PlacedTile;
 use crate::pack::Model;
 
 /// Where a sequence lies in the cache.
@@ -13,6 +14,7 @@ pub(crate) struct Place<'a> {
     pub pages: &'a [u32],
     pub state: &'a [u32],
     pub snapshots: &'a [Snapshot],
+    pub tiles: &'a [PlacedTile],
     /// Whether it is past the model's short context.
     pub is_long: bool,
 }
@@ -46,6 +48,8 @@ impl<'a> Rows<'a> {
 #[derive(Default)]
 pub(crate) struct Batch<'a> {
     pub(super) tokens: Vec<u32>,
+    /// The rows that are an image's, with what stands in for their embeddings.
+    pub(super) image_rows: Vec<(usize, &'a [f32])>,
     pub(super) all: Rows<'a>,
     pub(super) states: Vec<StateSpan<'a>>,
     /// The rows whose logits are wanted, which are the tails of the spans.
@@ -63,6 +67,11 @@ impl<'a> Batch<'a> {
         [tokens, guesses]: [&[u32]; 2],
         first_output: usize,
     ) -> Range<usize> {
+        for tile in place.tiles {
+            let shared = tile.positions.start.max(start)..tile.positions.end.min(start + tokens.len());
+            self.image_rows
+                .extend(shared.map(|position| (self.tokens.len() + position - start, tile.row(position))));
+        }
         self.tokens.extend(tokens.iter().chain(guesses));
         let end = start + tokens.len() + guesses.len();
         let outputs = first_output.clamp(start, end)..end;

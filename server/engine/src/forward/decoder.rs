@@ -108,6 +108,9 @@ impl<'a> Decoder<'a> {
         let mut hidden = vec![0.0; batch.tokens.len() * config.hidden_size];
         self.ops.cpu.lookup(&self.model.container.matrix(&layout.embedding), &batch.tokens, &mut hidden);
         hidden.iter_mut().for_each(|value| *value *= config.embedding_scale);
+        for &(row, values) in &batch.image_rows {
+            hidden[row * values.len()..][..values.len()].copy_from_slice(values);
+        }
         let mut embedded = Buffer::default();
         if layout.layer_inputs.is_some() {
             embedded.sized(hidden.len()).copy_from_slice(&hidden);

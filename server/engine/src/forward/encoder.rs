@@ -114,7 +114,10 @@ impl<'a> Pass<'a> {
             self.normalize(layout.final_norm.as_ref(), hidden);
             for (input, span) in inputs.iter().zip(&spans) {
                 let states = &hidden[span.start * width..span.end * width];
-                pooled.extend(pool(config.pooling, states, width, input.unpooled));
+                pooled.extend(match &config.tiling {
+                    Some(tiling) => tiling.squares(states),
+                    None => pool(config.pooling, states, width, input.unpooled),
+                });
             }
         })?;
         Ok(pooled)
@@ -122,7 +125,7 @@ impl<'a> Pass<'a> {
 
     fn embed(&mut self, inputs: &[EncoderInput]) -> Result<Tensor> {
         let EncoderModel { container: pack, layout, .. } = self.model;
-        let EncoderConfig { ref body, padding, .. } = *self.model.config();
+        let EncoderConfig { ref body, ref tiling, padding, .. } = *self.model.config();
         let (tokens, width) =
             (Vec::from_iter(inputs.iter().flat_map(|input| input.tokens.iter().copied())), body.hidden_size);
         self.scratch
@@ -131,7 +134,12 @@ impl<'a> Pass<'a> {
         self.scratch.qkv.sized(tokens.len() * body.usual_heads().qkv_width());
 
         let mut hidden = vec![0.0; tokens.len() * width];
-        self.threads.host.cpu().lookup(&pack.matrix(&layout.words), &tokens, &mut hidden);
+        if let Some(tiling) = tiling {
+            let patches = Vec::from_iter(inputs.iter().flat_map(|input| tiling.patches(&input.pixels)));
+            self.threads.ops(self.model).project(&layout.words, &patches, Epilogue::Store, &mut hidden);
+        } else {
+            self.threads.host.cpu().lookup(&pack.matrix(&layout.words), &tokens, &mut hidden);
+        }
         let places = inputs.iter().flat_map(|input| {
             input
                 .positions(padding)
@@ -241,7 +249,7 @@ fn pool(pooling: Pooling, states: &[f32], width: usize, unpooled: usize) -> Vec<
     let counted = match pooling {
         Pooling::First => &states[unpooled.min(last) * width..][..width],
         Pooling::Last => &states[last * width..],
-        Pooling::Mean | Pooling::Max => &states[unpooled.min(last) * width..],
+        Pooling::Mean | Pooling::Max | Pooling::Squares => &states[unpooled.min(last) * width..],
     };
     let mut pooled = counted[..width].to_vec();
     for state in counted[width..].chunks(width) {

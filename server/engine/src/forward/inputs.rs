@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use tealight_kernels::Excerpt;
 
-use crate::families::Pooling;
+use crate::families::{Pooling, Tiling};
 
 /// The most rows that are computed between two chances for another model to run.
 pub(crate) const SLICE_ROWS: usize = 256;
 
-/// A text or a pair of texts, with its special tokens.
+/// A text or a pair of texts, with its special tokens. For a tower, a tile.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EncoderInput {
@@ -18,11 +18,17 @@ pub struct EncoderInput {
     pub second_segment: Option<usize>,
     /// How many tokens at the start the pooling leaves out.
     pub unpooled: usize,
+    pub(crate) pixels: Vec<u8>,
 }
 
 impl EncoderInput {
     pub fn new(tokens: Vec<u32>) -> Self {
-        Self { tokens, second_segment: None, unpooled: 0 }
+        Self { tokens, second_segment: None, unpooled: 0, pixels: Vec::new() }
+    }
+
+    /// `pixels` are red, green and blue, row by row.
+    pub fn of_tile(tiling: &Tiling, pixels: Vec<u8>) -> Self {
+        Self { pixels, ..Self::new(vec![0; tiling.patches_across().pow(2)]) }
     }
 
     /// Each token's row in the table of positions.

@@ -11,9 +11,12 @@ mod head;
 mod inputs;
 mod mixers;
 mod ops;
+mod tiles;
 
 pub(crate) use self::batch::{Batch, Place, Room};
 pub(crate) use self::decoder::{Decoder, PREFILL_ROWS, Scratch, Stream};
 pub(crate) use self::head::{HeadPass, Logits};
 pub use self::inputs::EncoderInput;
 pub(crate) use self::ops::Probe;
+pub(crate) use self::tiles::PlacedTile;
+pub use self::tiles::Tile;

@@ -110,14 +110,31 @@ impl Container {
         file: MappedFile,
         path: &Path,
     ) -> Result<(H, Self), PackError> {
-        let (preamble, header) = check(kind, &file).map_err(|reason| PackError::unusable(path, reason))?;
-        let data_start = size_of::<Preamble>() + header.len();
+        Self::at(kind, file.into(), 0, path)
+    }
+
+    /// The file with which this one's data ends, from byte `start` of it.
+    pub fn inner<H: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        start: usize,
+        path: &Path,
+    ) -> Result<(H, Self), PackError> {
+        Self::at(kind, Arc::clone(&self.file), self.data_start + start, path)
+    }
+
+    fn at<H: DeserializeOwned>(
+        kind: Kind,
+        file: Arc<MappedFile>,
+        start: usize,
+        path: &Path,
+    ) -> Result<(H, Self), PackError> {
+        let (preamble, header) =
+            check(kind, &file[start..]).map_err(|reason| PackError::unusable(path, reason))?;
+        let data_start = start + size_of::<Preamble>() + header.len();
         let header = serde_json::from_slice(header)
             .map_err(|error| PackError::unusable(path, format!("its header cannot be read: {error}")))?;
-        Ok((
-            header,
-            Self { file: file.into(), version: preamble.version, checksum: preamble.checksum, data_start },
-        ))
+        Ok((header, Self { file, version: preamble.version, checksum: preamble.checksum, data_start }))
     }
 
     pub fn data(&self) -> &[u8] {

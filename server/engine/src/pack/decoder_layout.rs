@@ -9,7 +9,7 @@ use super::container::PACK_VERSION;
 use super::decoder_layer::Layer;
 use super::sections::{Norm, Projection, Sections};
 use super::table::Table;
-use crate::families::ModelConfig;
+use crate::families::{Design, ModelConfig};
 
 const EMBEDDING: &str = "model.embed_tokens";
 /// Earlier packs store the head whole.
@@ -28,6 +28,7 @@ pub(crate) struct Layout {
     /// The same bytes as `head` in a tied model.
     pub embedding: Projection,
     pub layer_inputs: Option<LayerInputs>,
+    pub tower: Option<Range<usize>>,
     pub sections: Sections,
 }
 
@@ -84,13 +85,16 @@ impl Layout {
                 bytes: 0..0,
             }),
         });
-        Self { key_frames, layers, final_norm, head, embedding, layer_inputs, sections }
+        let tower_precision = if is_quantized { WeightPrecision::Q8 } else { precision };
+        let tower =
+            config.tower().map(|tower| sections.tower(Design::Encoder(tower.clone()), tower_precision));
+        Self { key_frames, layers, final_norm, head, embedding, layer_inputs, tower, sections }
     }
 
-    /// The bytes at the end, of which a request reads only its own tokens' rows.
+    /// The bytes of which a request reads only its own tokens' rows.
     pub fn sparse_bytes(&self) -> Range<usize> {
-        self.layer_inputs.as_ref().map_or(self.sections.bytes, |inputs| inputs.table.bytes.start)
-            ..self.sections.bytes
+        let nothing = self.sections.bytes..self.sections.bytes;
+        self.layer_inputs.as_ref().map_or(nothing, |inputs| inputs.table.bytes.clone())
     }
 
     /// For one token, in all the layers' matrices.

@@ -26,6 +26,7 @@ pub(crate) enum HeadPart {
 }
 
 pub(crate) struct Layout {
+    /// A table of tokens, or a tower's projection of patches.
     pub words: Projection,
     pub positions: Option<Floats>,
     pub segments: Option<Floats>,
@@ -43,11 +44,9 @@ impl Layout {
         let (family, body, hidden) = (config.family(), &config.body, config.body.hidden_size);
         let format = if precision == WeightPrecision::F32 { Encoding::F32 } else { Encoding::Q8 };
         let mut builder = Builder { config, sections: Sections::new(format) };
-        let is_classic = family.structure == Structure::Classic;
         Self {
-            words: builder.sections.linear(family.names.words.into(), body.vocab_size, hidden, false),
-            positions: is_classic
-                .then(|| builder.table("embeddings.position_embeddings", body.context_length, hidden)),
+            words: builder.words(),
+            positions: family.names.positions.map(|name| builder.table(name, body.context_length, hidden)),
             segments: (config.segments > 0)
                 .then(|| builder.table("embeddings.token_type_embeddings", config.segments, hidden)),
             embedding_norm: family.names.embedding_norm.map(|name| builder.norm(name, hidden)),
@@ -66,6 +65,18 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
+    fn words(&mut self) -> Projection {
+        let (name, body) = (self.config.family().names.words.into(), &self.config.body);
+        let Some(tiling) = &self.config.tiling else {
+            return self.sections.linear(name, body.vocab_size, body.hidden_size, false);
+        };
+        // In 8 bits, faint print would be lost beside the paper's brightness.
+        let format = std::mem::replace(&mut self.sections.format, Encoding::F32);
+        let patches = self.sections.linear(name, body.hidden_size, tiling.patch_values(), true);
+        self.sections.format = format;
+        patches
+    }
+
     fn table(&mut self, name: &str, rows: usize, columns: usize) -> Floats {
         self.sections.floats(format!("{name}.weight"), &[rows, columns], 0.0)
     }
@@ -117,10 +128,12 @@ impl Builder<'_> {
         }
     }
 
-    /// It runs once for each input, so rounding it would save nothing.
+    /// A text's runs once for each input, so rounding it would save nothing.
     fn head(&mut self) -> Vec<HeadPart> {
-        let (config, mut width) = (self.config, self.config.body.hidden_size);
-        self.sections.format = Encoding::F32;
+        let (config, mut width) = (self.config, self.config.pooled_width());
+        if config.tiling.is_none() {
+            self.sections.format = Encoding::F32;
+        }
         let part = |step: &HeadStep| match *step {
             HeadStep::Linear { ref name, outputs, bias, activation } => {
                 let inputs = std::mem::replace(&mut width, outputs);

@@ -11,6 +11,7 @@ mod reading;
 pub(crate) mod sections;
 pub(crate) mod table;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -27,6 +28,7 @@ use self::sections::Sections;
 use crate::families::{Design, ModelConfig};
 
 pub(crate) const KIND: Kind = *b"TEALIGHT";
+const TOWER: &str = "the tower in the pack";
 const IN_MEMORY: &str = "the pack in memory";
 
 #[derive(Serialize, Deserialize)]
@@ -120,6 +122,17 @@ impl Model {
         bytemuck::cast_slice(&self.container.data()[self.layout.key_frames.clone()])
     }
 
+    /// The encoder that turns an image's tiles into rows, if the model reads images.
+    pub fn tower(&self) -> Result<Option<EncoderModel>, PackError> {
+        let open = |bytes: &Range<usize>| {
+            EncoderModel::new(
+                self.container.inner(encoder::KIND, bytes.start, TOWER.as_ref())?,
+                TOWER.as_ref(),
+            )
+        };
+        self.layout.tower.as_ref().map(open).transpose()
+    }
+
     /// Starts to read the weights in the background, so that the first request waits less for slow storage.
     pub fn read_ahead(&self) {
         self.container.read_ahead(self.layout.working_set());
@@ -166,6 +179,12 @@ impl Design {
 
     pub fn parameters(&self) -> usize {
         self.sections(WeightPrecision::F32).parameters()
+    }
+
+    /// The size in bytes of the file that [`Self::pack`] writes.
+    pub fn packed_size(&self, precision: WeightPrecision) -> u64 {
+        let data_len = self.sections(precision).bytes;
+        (self.pack_head(precision, data_len).len() + data_len) as u64
     }
 
     /// How much of its pack is a table that need not be in memory, since requests read only their tokens' rows.

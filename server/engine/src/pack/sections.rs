@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use tealight_kernels::{Encoding, Matrix, MatrixShape};
 
+use super::WeightPrecision;
 use super::container::{ALIGNMENT, Container};
 use super::table::Table;
-use crate::families::{Heads, ModelConfig};
+use crate::families::{Design, Heads, ModelConfig};
 
 /// One tensor, as f32.
 #[derive(Clone)]
@@ -55,6 +56,8 @@ pub(crate) enum Section {
     Floats(Floats),
     Projection(Projection),
     Table(Table),
+    /// A whole pack of its own.
+    Tower(Box<Design>, WeightPrecision),
     /// This many [floats](super::key_frames) that calibration gives.
     KeyFrames(usize),
 }
@@ -96,6 +99,13 @@ impl Sections {
         table.bytes = self.reserve(table.tokens * table.parts * table.part_bytes());
         self.all.push(Section::Table(table.clone()));
         table
+    }
+
+    /// It must come last, since a pack's data ends with its file.
+    pub fn tower(&mut self, tower: Design, precision: WeightPrecision) -> Range<usize> {
+        let bytes = self.reserve(tower.packed_size(precision) as usize);
+        self.all.push(Section::Tower(Box::new(tower), precision));
+        bytes
     }
 
     pub fn key_frames(&mut self, config: &ModelConfig) -> Range<usize> {
@@ -157,6 +167,7 @@ impl Sections {
     pub fn parameters(&self) -> usize {
         let count = |section: &Section| match section {
             Section::KeyFrames(_) => 0,
+            Section::Tower(tower, _) => tower.parameters(),
             Section::Table(table) => table.tokens * table.parts * table.width,
             Section::Floats(floats) => floats.shape.iter().product::<usize>(),
             Section::Projection(Projection { parts, shape, .. }) => {
@@ -169,7 +180,7 @@ impl Sections {
     /// The checkpoint's tensors that they are made from.
     pub fn tensors(&self) -> impl Iterator<Item = String> {
         self.all.iter().flat_map(|section| match section {
-            Section::KeyFrames(_) => Vec::new(),
+            Section::KeyFrames(_) | Section::Tower(..) => Vec::new(),
             Section::Table(table) => vec![table.tensor.clone()],
             Section::Floats(floats) => vec![floats.tensor.clone()],
             Section::Projection(projection) => {

@@ -52,8 +52,10 @@ impl Calibration {
     pub fn of_encoder(model: &EncoderModel, cpu: &mut Cpu) -> Result<Self, PackError> {
         let (config, mut calibration) = (model.config(), Self::default());
         let tokens = Vec::from_iter(common_tokens(config.body.vocab_size).take(PROBE_TOKENS));
-        let inputs =
-            Vec::from_iter(tokens.chunks(config.max_tokens).map(|tokens| EncoderInput::new(tokens.into())));
+        let inputs = match &config.tiling {
+            Some(tiling) => vec![EncoderInput::of_tile(tiling, probe_tile(tiling.tile_side))],
+            None => tokens.chunks(config.max_tokens).map(|tokens| EncoderInput::new(tokens.into())).collect(),
+        };
         let probe: Probe = &mut |projection, rows| calibration.record(projection, rows);
         encoder::Pass::new(model, cpu, &mut encoder::Scratch::default(), Some(probe)).run(&inputs)?;
         Ok(calibration)
@@ -83,6 +85,20 @@ pub(super) fn common_tokens(vocab_size: usize) -> impl Iterator<Item = u32> {
         let fraction: f64 = random.random();
         (fraction * fraction * fraction * vocab_size as f64) as u32
     })
+}
+
+/// Coloured rectangles of all sizes on white, which have the flat parts, edges and fine marks of real images.
+fn probe_tile(side: usize) -> Vec<u8> {
+    let (mut random, mut pixels) = (ChaCha8Rng::seed_from_u64(0), vec![[u8::MAX; 3]; side * side]);
+    for count in 1..=2 * side {
+        let mut range = || {
+            let start = random.random::<u32>() as usize % side;
+            start..side.min(start + 1 + random.random::<u32>() as usize % (2 * side / count))
+        };
+        let (rows, columns, colour) = (range(), range(), random.random());
+        rows.for_each(|row| pixels[row * side..][columns.clone()].fill(colour));
+    }
+    pixels.into_flattened()
 }
 
 /// `None` if the layer is to stay in f16. Large biases on both queries and keys, as in Qwen2.5, can give scores so

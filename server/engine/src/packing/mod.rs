@@ -81,20 +81,22 @@ pub fn pack_with_progress(
 }
 
 impl Design {
-    /// The size in bytes of the file that [`Self::pack`] writes.
-    pub fn packed_size(&self, precision: WeightPrecision) -> u64 {
-        let data_len = self.sections(precision).bytes;
-        (self.pack_head(precision, data_len).len() + data_len) as u64
-    }
-
     /// The memory that [`Self::pack`] holds for calibration, beside the tensor that it is packing.
     pub fn calibration_bytes(&self, rounding: &Rounding) -> u64 {
         let rehearsal = self.language().filter(|_| rounding.has_feedback()).map_or(0, Rehearsal::bytes);
         if rounding.precision == WeightPrecision::F32 {
             0
         } else {
-            self.packed_size(rounding.rough()) + rehearsal as u64
+            let tower =
+                self.language().and_then(ModelConfig::tower).map(|tower| Self::Encoder(tower.clone()));
+            let tower = tower.map_or(0, |tower| tower.calibration_bytes(&Rounding::new(WeightPrecision::Q8)));
+            tower.max(self.without_tower().packed_size(rounding.rough()) + rehearsal as u64)
         }
+    }
+
+    fn without_tower(&self) -> Self {
+        self.language()
+            .map_or(self.clone(), |config| Self::Language(ModelConfig { tower: None, ..config.clone() }))
     }
 
     pub fn check_precision(&self, precision: WeightPrecision) -> Result<(), ConfigError> {
@@ -122,15 +124,16 @@ impl Design {
         let checkpoint = Checkpoint { weights: &Restated::new(weights, self), config: self.body() };
         inventory::check(self, &self.sections(precision), checkpoint.weights)?;
         let mut writer =
-            Writer { design: self, checkpoint, cpu: fastest_cpu()?, calibration: None, rehearsal: None };
+            Writer { stored: weights, checkpoint, cpu: fastest_cpu()?, calibration: None, rehearsal: None };
         if precision == WeightPrecision::F32 {
-            return writer.write(precision, out, progress);
+            return writer.write(self, precision, out, progress);
         }
 
         let [rough_end, texts_end] = if rounding.has_feedback() { REHEARSED_PHASES } else { PLAIN_PHASES };
         let phase = |start: f64, end: f64| move |done: f64| progress(end - (1.0 - done) * (end - start));
-        let rough = MappedFile::in_memory(self.packed_size(rounding.rough()) as usize, |mut memory| {
-            writer.write(rounding.rough(), &mut memory, &phase(0.0, rough_end))
+        let measured = self.without_tower();
+        let rough = MappedFile::in_memory(measured.packed_size(rounding.rough()) as usize, |mut memory| {
+            writer.write(&measured, rounding.rough(), &mut memory, &phase(0.0, rough_end))
         })?;
         writer.calibration = Some(match self {
             Self::Encoder(_) => Calibration::of_encoder(&EncoderModel::in_memory(rough)?, &mut writer.cpu)?,
@@ -146,7 +149,7 @@ impl Design {
                 calibration
             }
         });
-        writer.write(precision, out, &phase(texts_end, 1.0))
+        writer.write(self, precision, out, &phase(texts_end, 1.0))
     }
 }
 

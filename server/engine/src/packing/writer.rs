@@ -4,7 +4,8 @@ use std::{io::Write, ops::Range};
 
 use tealight_kernels::{ColumnEnergy, Cpu, Encoding, MatrixPacker, PANEL_OUTPUTS};
 
-use super::{Calibration, Checkpoint, Rehearsal};
+use super::{Calibration, Checkpoint, Rehearsal, Rounding};
+use crate::checkpoint::Weights;
 use crate::families::Design;
 use crate::pack::container::ALIGNMENT;
 use crate::pack::sections::{Projection, Section};
@@ -16,7 +17,7 @@ const SLICE_ROWS: usize = 64 * PANEL_OUTPUTS;
 const TABLE_ROWS: usize = 256;
 
 pub(super) struct Writer<'a> {
-    pub design: &'a Design,
+    pub stored: &'a dyn Weights,
     pub checkpoint: Checkpoint<'a>,
     pub cpu: Cpu,
     pub calibration: Option<Calibration>,
@@ -26,17 +27,26 @@ pub(super) struct Writer<'a> {
 impl Writer<'_> {
     pub fn write(
         &mut self,
+        design: &Design,
         precision: WeightPrecision,
         out: &mut dyn Write,
         progress: &dyn Fn(f64),
     ) -> Result<(), PackError> {
-        let sections = self.design.sections(precision);
-        out.write_all(&self.design.pack_head(precision, sections.bytes))?;
+        let sections = design.sections(precision);
+        out.write_all(&design.pack_head(precision, sections.bytes))?;
         for section in &sections.all {
             let mut floats = match section {
                 Section::Floats(floats) => self.checkpoint.floats(floats)?,
                 Section::KeyFrames(len) => {
                     self.calibration.as_ref().map_or(vec![0.0; *len], |measured| measured.key_frames.clone())
+                }
+                Section::Tower(tower, precision) => {
+                    self.rehearsal = None;
+                    let share = tower.packed_size(*precision) as f64 / sections.bytes as f64;
+                    tower.pack(self.stored, &Rounding::new(*precision), out, &|done| {
+                        progress(1.0 - (1.0 - done) * share)
+                    })?;
+                    continue;
                 }
                 Section::Table(table) => {
                     self.write_table(table, out, &|end| progress(end as f64 / sections.bytes as f64))?;

@@ -10,7 +10,7 @@ use tealight_kernels::Cpu;
 use tokio::sync::oneshot;
 
 use super::{Compute, Turn};
-use crate::families::EncoderConfig;
+use crate::families::{EncoderConfig, Tiling};
 use crate::forward::EncoderInput;
 use crate::forward::encoder::{Host, Pass, SLICE_ROWS, Scratch};
 use crate::pack::EncoderModel;
@@ -22,6 +22,8 @@ pub enum EncodeError {
     Length { index: usize, tokens: usize, limit: usize },
     #[error("input {index} has the token id {id}, which is outside the model's vocabulary")]
     UnknownToken { index: usize, id: u32 },
+    #[error("input {index} has {bytes} bytes of pixels, and must have {expected}")]
+    Pixels { index: usize, bytes: usize, expected: usize },
     #[error("the model produced values that are not numbers")]
     NotFinite,
     #[error("the model could not be run")]
@@ -70,7 +72,11 @@ impl Encoder {
         inputs: Vec<EncoderInput>,
         is_background: bool,
     ) -> Result<Vec<Vec<f32>>, EncodeError> {
-        for (index, EncoderInput { tokens, .. }) in inputs.iter().enumerate() {
+        for (index, EncoderInput { tokens, pixels, .. }) in inputs.iter().enumerate() {
+            let expected = self.config.tiling.as_ref().map_or(0, Tiling::tile_bytes);
+            if pixels.len() != expected {
+                return Err(EncodeError::Pixels { index, bytes: pixels.len(), expected });
+            }
             let limit = self.config.max_tokens;
             if !(1..=limit).contains(&tokens.len()) {
                 return Err(EncodeError::Length { index, tokens: tokens.len(), limit });

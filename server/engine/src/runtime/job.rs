@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::outbox::Outbox;
 use super::request::{Event, Events, Finish, FinishReason, Prefill, Request};
-use crate::forward::{HeadPass, Logits};
+use crate::forward::{HeadPass, Logits, PlacedTile};
 use crate::sample::{Drafter, GenerationError, Grammar, Sampler, Scores, score};
 use crate::schedule::{Entry, Group, Sequence};
 
@@ -33,7 +33,12 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn entry(request: Request, group: Group, holds_place: bool) -> (Entry<Self>, Events) {
+    pub fn entry(
+        request: Request,
+        tiles: Vec<PlacedTile>,
+        group: Group,
+        holds_place: bool,
+    ) -> (Entry<Self>, Events) {
         let (outbox, receiver) = Outbox::new(request.token_interval);
         let prompt_len = request.prompt.len();
         let job = Self {
@@ -57,7 +62,8 @@ impl Job {
         };
         let next_scored =
             request.score_prompt.map(|scoring| scoring.from.max(1)).filter(|&from| from < prompt_len);
-        let mut sequence = Sequence::new(request.prompt, group, request.cache_salt.as_deref(), next_scored);
+        let mut sequence =
+            Sequence::new(request.prompt, tiles, group, request.cache_salt.as_deref(), next_scored);
         sequence.mark_turns(&job.stop_tokens);
         (Entry { sequence, job }, receiver)
     }

@@ -27,6 +27,7 @@ use self::shared::{Message, Shared};
 use self::worker::Worker;
 use crate::cache::{PagePool, warm};
 use crate::families::ModelConfig;
+use crate::forward::{PlacedTile, Tile};
 use crate::pack::{Model, PackError};
 use crate::schedule::Group;
 
@@ -170,17 +171,28 @@ impl Engine {
     /// Accepts all of the requests or none. Those that share a prefix compute it once. Together they get an equal
     /// share of the engine with those of any other call.
     pub fn submit(&self, requests: Vec<Request>) -> Result<Vec<Events>, SubmitError> {
-        self.enqueue(requests, false)
+        self.submit_with(requests, &[], false)
     }
 
     /// For requests that nobody waits for. They run only while no others do, and take no place in the queue, so the
     /// caller must bound their number.
     pub fn submit_behind(&self, requests: Vec<Request>) -> Result<Vec<Events>, SubmitError> {
-        self.enqueue(requests, true)
+        self.submit_with(requests, &[], true)
     }
 
-    fn enqueue(&self, requests: Vec<Request>, is_background: bool) -> Result<Vec<Events>, SubmitError> {
+    /// As [`Self::submit`] or [`Self::submit_behind`], for prompts that show the same images. `tiles` stand in, in
+    /// order, for each prompt's runs of the [image token](crate::Tiling::token), if it has any.
+    pub fn submit_with(
+        &self,
+        requests: Vec<Request>,
+        tiles: &[Tile],
+        is_background: bool,
+    ) -> Result<Vec<Events>, SubmitError> {
         requests.iter().try_for_each(|request| self.check(request))?;
+        let placed = requests
+            .iter()
+            .map(|request| self.place(tiles, &request.prompt).ok_or(SubmitError::OutOfRange("tiles")));
+        let placed = placed.collect::<Result<Vec<_>, _>>()?;
         let count = requests.len();
         let places = if is_background { 0 } else { count.min(self.max_queue.div_ceil(2)) };
         let enter = |taken: usize| Some(taken + places).filter(|&total| total.max(count) <= self.max_queue);
@@ -188,10 +200,26 @@ impl Engine {
         self.shared.in_flight.fetch_add(count, SeqCst);
         let group = Group { is_background, number: self.shared.groups.fetch_add(1, SeqCst) };
         // The last hold the places, since they are the last to end.
-        let entry = |(index, request)| Job::entry(request, group, index >= count - places);
-        let (entries, events) = requests.into_iter().enumerate().map(entry).unzip();
+        let entry = |(index, (request, tiles))| Job::entry(request, tiles, group, index >= count - places);
+        let (entries, events) = requests.into_iter().zip(placed).enumerate().map(entry).unzip();
         self.inbox.send(Message::Sequences(entries)).ok();
         Ok(events)
+    }
+
+    /// `None` unless the prompt has a place for each tile and no more, or for none.
+    fn place(&self, tiles: &[Tile], prompt: &[u32]) -> Option<Vec<PlacedTile>> {
+        if tiles.is_empty() {
+            return Some(Vec::new());
+        }
+        let tiling = self.config.tiling()?;
+        let places = Vec::from_iter((0..prompt.len()).filter(|&position| prompt[position] == tiling.token));
+        let place = |(run, tile): (&[usize], &Tile)| {
+            let positions = run[0]..run[run.len() - 1] + 1;
+            let fits = positions.len() == run.len() && tile.rows.len() == run.len() * self.config.hidden_size;
+            fits.then(|| PlacedTile { positions, tile: tile.clone() })
+        };
+        [0, tiles.len() * tiling.tokens()].contains(&places.len()).then_some(())?;
+        places.chunks(tiling.tokens()).zip(tiles).map(place).collect()
     }
 
     fn check(&self, request: &Request) -> Result<(), SubmitError> {
@@ -251,7 +279,12 @@ mod tests {
         // `submit` would refuse this token. The first prompt fills the step, so the second sits it out.
         let (entries, mut events): (Vec<_>, Vec<_>) = [vec![u32::MAX; 300], vec![1; 400]]
             .map(|prompt| {
-                Job::entry(Request { prompt, max_tokens: 2, ..Request::default() }, Group::default(), false)
+                Job::entry(
+                    Request { prompt, max_tokens: 2, ..Request::default() },
+                    Vec::new(),
+                    Group::default(),
+                    false,
+                )
             })
             .into_iter()
             .unzip();

@@ -83,7 +83,9 @@ impl<T> Scheduler<T> {
     /// A batch's lines share their prefix to the token, by copying the page in which they part. Other requests do
     /// not, since their timing would then give away a cached prompt a token at a time.
     fn sequel_for(&self, sequence: &Sequence) -> Option<(u32, usize)> {
-        let may_share = sequence.is_background() && self.limits.state_pages == 0;
+        let may_share = sequence.is_background()
+            && self.limits.state_pages == 0
+            && !sequence.starts_tile_in(sequence.pages.len());
         let parent = sequence.chain.hashes[..sequence.pages.len()].last().filter(|_| may_share)?;
         self.pool.find_sequel(parent, &sequence.tokens[sequence.computed..sequence.first_output()])
     }

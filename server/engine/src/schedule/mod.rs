@@ -106,7 +106,7 @@ impl<T> Scheduler<T> {
         for Entry { sequence, .. } in self.waiting.iter_mut().filter(|entry| has_outgrown(entry)) {
             sequence.is_long = true;
             sequence.chain.lengthen();
-            sequence.chain.catch_up(&sequence.tokens);
+            sequence.name_new_pages();
         }
     }
 
@@ -168,7 +168,7 @@ impl<T> Scheduler<T> {
             sequence.computed = sequence.kept_end();
             sequence.scheduled = 0;
             sequence.draft.clear();
-            sequence.chain.catch_up(&sequence.tokens);
+            sequence.name_new_pages();
             for index in full_pages..sequence.computed / PAGE_TOKENS {
                 sequence.publish(index, &mut self.pool);
             }

@@ -6,7 +6,7 @@ use tealight_kernels::{PAGE_TOKENS, StateSpan};
 
 use super::state::State;
 use crate::cache::{HashChain, PagePool};
-use crate::forward::{Batch, Place};
+use crate::forward::{Batch, Place, PlacedTile};
 
 /// Sequences that were submitted together.
 #[derive(Clone, Copy, Default)]
@@ -31,6 +31,7 @@ pub(crate) struct Sequence {
     /// The prompt, then what has been generated.
     pub tokens: Vec<u32>,
     pub prompt_len: usize,
+    tiles: Vec<PlacedTile>,
     /// Guesses at the tokens that follow, to be checked in this step.
     pub draft: Vec<u32>,
     /// The next prompt token to score, while there is one.
@@ -50,14 +51,21 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
-    pub fn new(tokens: Vec<u32>, group: Group, salt: Option<&str>, next_scored: Option<usize>) -> Self {
+    pub fn new(
+        tokens: Vec<u32>,
+        tiles: Vec<PlacedTile>,
+        group: Group,
+        salt: Option<&str>,
+        next_scored: Option<usize>,
+    ) -> Self {
         let mut chain = HashChain::new(salt);
-        chain.catch_up(&tokens);
+        chain.catch_up(&tokens, &tiles);
         let (draft, pages) = (Vec::new(), Vec::new());
         let rank = Rank { is_background: group.is_background, place: 0, group: group.number };
         Self {
             prompt_len: tokens.len(),
             tokens,
+            tiles,
             draft,
             next_scored,
             cached_tokens: None,
@@ -76,6 +84,7 @@ impl Sequence {
             pages: &self.pages,
             state: &self.state.pages,
             snapshots: &self.state.snapshots,
+            tiles: &self.tiles,
             is_long: self.is_long,
         }
     }
@@ -130,13 +139,22 @@ impl Sequence {
         self.next_scored.unwrap_or(self.tokens.len()) - 1
     }
 
+    pub(super) fn name_new_pages(&mut self) {
+        self.chain.catch_up(&self.tokens, &self.tiles);
+    }
+
+    /// Then the page's tokens do not say what it holds.
+    pub(super) fn starts_tile_in(&self, page: usize) -> bool {
+        self.tiles.iter().any(|placed| placed.positions.start / PAGE_TOKENS == page)
+    }
+
     pub(super) fn publish(&self, index: usize, pool: &mut PagePool) {
         let (page, hashes) = (self.pages[index], &self.chain.hashes);
         if self.is_background() {
             pool.publish_unproven(
                 page,
                 hashes[index],
-                hashes[..index].last().copied(),
+                hashes[..index].last().copied().filter(|_| !self.starts_tile_in(index)),
                 self.tokens.as_chunks().0[index],
             );
         } else {

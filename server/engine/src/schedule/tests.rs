@@ -8,6 +8,7 @@ use std::time::Duration;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
+use crate::forward::{PlacedTile, Tile};
 
 const LIMITS: Limits = Limits {
     running: 4,
@@ -168,7 +169,7 @@ proptest! {
             resize(&mut scheduler, &mut memory, LONGEST / PAGE_TOKENS + state_pages + spare_pages[step / 7 % spare_pages.len()]);
             for script in scripts.iter().filter(|script| script.arrives_at == step) {
                 let group = Group { is_background: script.is_background, number: step as u64 / 8 * 2 + u64::from(script.is_background) };
-                let mut sequence = Sequence::new(script.prompt(), group, script.salt.map(|salt| salt.to_string()).as_deref(), None);
+                let mut sequence = Sequence::new(script.prompt(), Vec::new(), group, script.salt.map(|salt| salt.to_string()).as_deref(), None);
                 sequence.mark_turns(&[1]);
                 scheduler.waiting.push_back(Entry { sequence, job: script.clone() });
             }
@@ -202,7 +203,9 @@ fn the_longest_unused_tail_is_evicted_first() {
 fn a_short_prompt_passes_a_long_one_and_its_twin() {
     let mut scheduler = Scheduler::new(PagePool::new(40), LIMITS);
     for tokens in [vec![0; 200], vec![0; 200], vec![1; 5]] {
-        scheduler.waiting.push_back(Entry { sequence: Sequence::new(tokens, group(0), None, None), job: () });
+        scheduler
+            .waiting
+            .push_back(Entry { sequence: Sequence::new(tokens, Vec::new(), group(0), None, None), job: () });
     }
     scheduler.plan();
     let steps: Vec<_> = scheduler.running.iter().map(|entry| entry.sequence.step()).collect();
@@ -212,8 +215,13 @@ fn a_short_prompt_passes_a_long_one_and_its_twin() {
 /// Submits prompts of these lengths, which share nothing, and runs a step. Returns the groups that run.
 fn step_with(scheduler: &mut Scheduler<()>, number: u64, lengths: &[usize]) -> Vec<u64> {
     for (index, &length) in lengths.iter().enumerate() {
-        let sequence =
-            Sequence::new(vec![0; length], group(number), Some(&format!("{number} {index}")), None);
+        let sequence = Sequence::new(
+            vec![0; length],
+            Vec::new(),
+            group(number),
+            Some(&format!("{number} {index}")),
+            None,
+        );
         scheduler.waiting.push_back(Entry { sequence, job: () });
     }
     scheduler.plan();
@@ -249,8 +257,12 @@ fn a_prompt_that_waits_for_pages_lets_others_pass_until_its_turn() {
 
 /// Reads a whole prompt, and gives the position at which its computing began.
 fn first_computed(scheduler: &mut Scheduler<()>, is_background: bool, tokens: Vec<u32>) -> usize {
-    let mut sequence = Sequence::new(tokens, Group { is_background, number: 0 }, None, None);
+    let mut sequence = Sequence::new(tokens, Vec::new(), Group { is_background, number: 0 }, None, None);
     sequence.mark_turns(&[END_OF_TURN]);
+    read_whole(scheduler, sequence)
+}
+
+fn read_whole(scheduler: &mut Scheduler<()>, sequence: Sequence) -> usize {
     scheduler.waiting.push_back(Entry { sequence, job: () });
     scheduler.plan();
     let first = scheduler.running[0].sequence.computed;
@@ -271,6 +283,20 @@ fn only_a_batchs_lines_share_part_of_a_page() {
         let mut scheduler = Scheduler::new(PagePool::new(100), LIMITS);
         first_computed(&mut scheduler, earlier, prompt(1));
         assert_eq!(first_computed(&mut scheduler, later, prompt(2)), shared);
+    }
+}
+
+#[test]
+fn lines_share_no_part_of_a_page_in_which_an_image_starts() {
+    let tile = |value| vec![PlacedTile { positions: 20..24, tile: Tile::new(vec![value]) }];
+    for (earlier, later) in [(tile(1.0), tile(2.0)), (tile(1.0), Vec::new()), (Vec::new(), tile(1.0))] {
+        let mut scheduler = Scheduler::new(PagePool::new(100), LIMITS);
+        let [_, shared] = [(earlier, 1), (later, 2)].map(|(tiles, own)| {
+            let (tokens, group) =
+                ([vec![0; 27], vec![own; 30]].concat(), Group { is_background: true, number: 0 });
+            read_whole(&mut scheduler, Sequence::new(tokens, tiles, group, None, None))
+        });
+        assert_eq!(shared, 16);
     }
 }
 

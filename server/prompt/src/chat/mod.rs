@@ -12,6 +12,7 @@ use std::time::Instant;
 use serde_json::{Map, Value, json};
 
 use self::reasoning::Reasoning;
+use crate::Image;
 
 const ENABLE_THINKING: &str = "enable_thinking";
 /// The one argument of a custom tool.
@@ -23,6 +24,8 @@ const MAX_PARSED_BYTES: usize = 64 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Chat {
     pub messages: Vec<Message>,
+    /// Each has a [mark](crate::ContentPiece::join) in a message's text.
+    pub images: Vec<Image>,
     pub tools: Vec<Tool>,
     pub tool_choice: ToolChoice,
     /// Whether an answer may hold several calls. By default it may if the model was trained to make calls.

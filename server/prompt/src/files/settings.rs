@@ -25,6 +25,9 @@ pub(crate) struct ChatSettings {
     pub tool_template: Option<String>,
     /// By variable name, such as `bos_token`.
     pub special_tokens: BTreeMap<String, String>,
+    /// What the template writes for an image, if the model reads them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_token: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tealight_engine::ModelConfig;
 
 use super::{python_json, text, vocab_txt};
 use crate::LoadError;
@@ -22,7 +23,10 @@ pub const ADDED_TOKENS_FILE: &str = "added_tokens.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS_MAP: &str = "special_tokens_map.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
+/// Where a model that reads images had its template, before transformers 5.
+const PROCESSOR_TEMPLATE: &str = "chat_template.json";
 const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+const IMAGE_TOKEN: &str = "<image>";
 const CONFIG: &str = "config.json";
 const GENERATION_CONFIG: &str = "generation_config.json";
 
@@ -35,6 +39,7 @@ pub const SOURCE_FILES: &[&str] = &[
     TOKENIZER_CONFIG,
     SPECIAL_TOKENS_MAP,
     CHAT_TEMPLATE,
+    PROCESSOR_TEMPLATE,
     TOOL_TEMPLATE,
     CONFIG,
     GENERATION_CONFIG,
@@ -113,11 +118,13 @@ impl Sources {
 
     fn with_tokenizer(tokenizer: String, folder: &Path) -> Result<Self, LoadError> {
         let optional = |name| optional(folder.join(name));
+        let of_processor = parse(PROCESSOR_TEMPLATE, &optional(PROCESSOR_TEMPLATE)?)?;
         Ok(Self {
             tokenizer,
             tokenizer_config: optional(TOKENIZER_CONFIG)?,
             special_tokens_map: optional(SPECIAL_TOKENS_MAP)?,
-            chat_template: optional(CHAT_TEMPLATE)?,
+            chat_template: optional(CHAT_TEMPLATE)?
+                .or(of_processor["chat_template"].as_str().map(Into::into)),
             tool_template: optional(TOOL_TEMPLATE)?,
             config: optional(CONFIG)?,
             generation_config: optional(GENERATION_CONFIG)?,
@@ -162,15 +169,25 @@ impl Sources {
     }
 
     fn parse(&self) -> Result<(TokenizerFile, Settings), LoadError> {
-        let (chat, specials) = self.chat_settings()?;
+        let (mut chat, mut specials) = self.chat_settings()?;
+        let config = parse(CONFIG, &self.config)?;
+        let tiling =
+            ModelConfig::from_json(&config.to_string()).ok().and_then(|model| model.tiling().cloned());
+        chat.image_token = tiling.is_some().then(|| IMAGE_TOKEN.into());
+        specials.extend(chat.image_token.clone());
         let specials =
             Vec::from_iter(specials.iter().chain(chat.special_tokens.values()).map(String::as_str));
         let tokenizer = TokenizerFile::parse(&self.tokenizer, &specials)
             .map_err(|why| LoadError::unusable(TOKENIZER, why))?;
 
+        if let Some(tiling) = tiling.filter(|tiling| tokenizer.id(IMAGE_TOKEN) != Some(tiling.token)) {
+            let why = format!("{IMAGE_TOKEN} must be token {}, as image_token_id says", tiling.token);
+            return Err(LoadError::unusable(TOKENIZER, why));
+        }
+
         let generation = parse(GENERATION_CONFIG, &self.generation_config)?;
         let eos_token = chat.special_tokens.get("eos_token").and_then(|text| tokenizer.id(text));
-        let end_tokens = end_tokens(eos_token, &parse(CONFIG, &self.config)?, &generation);
+        let end_tokens = end_tokens(eos_token, &config, &generation);
         let sampling =
             SamplingDefaults::new(&generation).map_err(|why| LoadError::unusable(GENERATION_CONFIG, why))?;
         Ok((tokenizer, Settings { chat, end_tokens, sampling }))
@@ -183,7 +200,7 @@ impl Sources {
         let special_tokens = token_maps.into_iter().flat_map(named_tokens).collect();
         let unnamed = token_maps.into_iter().flat_map(listed_tokens).map(String::from).collect();
         let [template, tool_template] = self.templates(&tokenizer_config).map(|source| source.map(portable));
-        Ok((ChatSettings { template, tool_template, special_tokens }, unnamed))
+        Ok((ChatSettings { template, tool_template, special_tokens, image_token: None }, unnamed))
     }
 
     /// The usual template, and the one for tools. A blank one would make every prompt empty.

@@ -17,6 +17,7 @@ pub(crate) use self::jinja::portable;
 pub(crate) use self::json::Dumps;
 pub(crate) use self::tools::ToolSupport;
 use crate::files::settings::ChatSettings;
+use crate::image::marks;
 use crate::{Ending, Message, Part, PromptError, Tokenizer, Tool, ToolCall, mend_surrogates};
 
 const USUAL: &str = "chat template";
@@ -32,6 +33,8 @@ pub struct Template {
     tokenizer: Option<Tokenizer>,
     wants_xml_tools: bool,
     wants_tools_in_system: bool,
+    /// The template of a model that reads images takes each content as a list.
+    wants_parts: bool,
 }
 
 /// What a template is given.
@@ -42,6 +45,8 @@ pub(crate) struct Input<'a> {
     pub documents: &'a [Value],
     pub kwargs: Option<&'a Map<String, Value>>,
     pub ending: Ending,
+    /// How many the messages have marks for.
+    pub images: usize,
     /// Earlier calls become Python calls in their messages' text.
     pub spells_calls: bool,
 }
@@ -70,6 +75,7 @@ impl Template {
             tokenizer,
             wants_xml_tools,
             wants_tools_in_system,
+            wants_parts: settings.image_token.is_some(),
         })
     }
 
@@ -98,6 +104,9 @@ impl Template {
             (input.ending, messages.last_mut(), input.messages.last())
         {
             json["content"] = format!("{}{CUT}", last.content).into();
+        }
+        for message in messages.iter_mut().filter(|_| self.wants_parts) {
+            message["content"] = marks::parts(message["content"].as_str().unwrap_or_default(), input.images);
         }
         if self.wants_tools_in_system && !input.tools.is_empty() {
             tools::list_in_system(&mut messages, input.tools);

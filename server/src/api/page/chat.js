@@ -1,5 +1,9 @@
-const [log, model, key, prompt, send, clear, composer, notice] =
-  ["log", "model", "key", "prompt", "send", "clear", "composer", "notice"].map((id) => document.getElementById(id));
+const [log, model, key, prompt, send, clear, composer, notice, tray, files, attach] =
+  ["log", "model", "key", "prompt", "send", "clear", "composer", "notice", "tray", "files", "attach"]
+    .map((id) => document.getElementById(id));
+
+/** A larger file is scaled to the most that a model reads, since each turn sends it again. */
+const [LARGE_FILE_BYTES, LONGEST_SIDE] = [1 << 20, 2048];
 
 const OUT_OF_TIME = "the server's time limit";
 
@@ -14,10 +18,49 @@ function add(parent, tag, className, text = "") {
 /** The log is the conversation's only record, so the model is sent exactly what is on the screen. */
 function conversation() {
   return [...log.children].map((article) => {
-    if (article.className === "user") return { role: "user", content: article.textContent };
+    if (article.className === "user") return { role: "user", content: contentOf(article) };
     const [reasoning, content] = [...article.children].map((part) => part.textContent);
     return { role: "assistant", content, reasoning_content: reasoning || undefined };
   });
+}
+
+function contentOf(article) {
+  const images = [...article.querySelectorAll("img")].map(({ src }) => ({ type: "image_url", image_url: { url: src } }));
+  return images.length ? [...images, { type: "text", text: article.textContent }] : article.textContent;
+}
+
+async function dataUrl(file) {
+  const picture = await createImageBitmap(file);
+  if (file.size <= LARGE_FILE_BYTES) {
+    // With no label, the server goes by the bytes, whatever the file's name says.
+    const reader = new FileReader();
+    reader.readAsDataURL(new Blob([file]));
+    return new Promise((resolve) => (reader.onload = () => resolve(reader.result)));
+  }
+  const scale = Math.min(1, LONGEST_SIDE / Math.max(picture.width, picture.height));
+  const [width, height] = [picture.width, picture.height].map((side) => Math.ceil(side * scale));
+  const canvas = Object.assign(document.createElement("canvas"), { width, height });
+  const pen = Object.assign(canvas.getContext("2d"), { fillStyle: "white", imageSmoothingQuality: "high" });
+  pen.fillRect(0, 0, width, height);
+  pen.drawImage(picture, 0, 0, width, height);
+  return canvas.toDataURL("image/jpeg", 0.9);
+}
+
+/** Puts an image beside the box, where a click takes it away again. */
+function hold(image) {
+  const button = Object.assign(add(tray, "button", ""), { type: "button", title: "Remove this image" });
+  button.append(image);
+  button.addEventListener("click", () => button.remove());
+}
+
+async function addImages(chosen) {
+  for (const file of chosen) {
+    await dataUrl(file).then(
+      (src) => hold(Object.assign(new Image(), { src, alt: file.name })),
+      () => tell(`${file.name} cannot be read as an image.`, "error"),
+    );
+  }
+  prompt.focus();
 }
 
 function tell(text, className = "") {
@@ -108,7 +151,7 @@ function describe({ usage, timings }) {
   return [
     rate && `${rate.toFixed(1)} tokens/s`,
     `${usage.prompt_tokens} tokens in (${usage.prompt_tokens_details.cached_tokens} cached), ${tokens} out`,
-    ...["download", "init", "queue", "prefill", "generation"].map(time),
+    ...["download", "init", "images", "queue", "prefill", "generation"].map(time),
   ];
 }
 
@@ -147,7 +190,9 @@ function hasText({ children: [reasoning, content] }) {
 }
 
 async function ask(question, signal) {
-  const asked = add(log, "article", "user", question);
+  const [asked, images] = [add(log, "article", "user", question), [...tray.querySelectorAll("img")]];
+  asked.prepend(...images);
+  tray.replaceChildren();
   const messages = conversation();
   const article = add(log, "article", "assistant");
   const [, , stats] = ["reasoning", "content", "stats"].map((name) => add(article, "div", name));
@@ -164,6 +209,7 @@ async function ask(question, signal) {
       // A question without an answer goes back to the box, before whatever has been typed since.
       asked.remove();
       article.remove();
+      images.forEach(hold);
       setDraft([question, prompt.value].filter(Boolean).join("\n\n"));
       if (signal.aborted) tell("Stopped before the answer began. Your message is back in the box.");
     }
@@ -178,7 +224,7 @@ composer.addEventListener("submit", async (event) => {
   prompt.focus();
   if (running) return running.abort();
   const question = prompt.value;
-  if (!question.trim()) return;
+  if (!question.trim() && !tray.hasChildNodes()) return;
   [running, send.textContent] = [new AbortController(), "Stop"];
   setDraft("");
   tell("");
@@ -200,6 +246,15 @@ for (const field of [prompt, key]) {
     else composer.requestSubmit();
   });
 }
+
+attach.addEventListener("click", () => files.click());
+files.addEventListener("change", () => addImages([...files.files]).then(() => (files.value = "")));
+prompt.addEventListener("paste", (event) => {
+  // Cells that were copied from a spreadsheet come as text and as a picture.
+  if (!event.clipboardData.files.length || event.clipboardData.getData("text/plain")) return;
+  event.preventDefault();
+  addImages([...event.clipboardData.files]);
+});
 
 prompt.addEventListener("input", fit);
 addEventListener("resize", fit);

@@ -38,7 +38,7 @@ pub struct BatchCommand {
 
 impl BatchCommand {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let job = Job { input: self.input, out: self.out, endpoint: None };
+        let job = Job { folder: self.input.folder(), input: self.input, out: self.out, endpoint: None };
         // A slip in the name must not wait for a model's download.
         job.input_size().await?;
         let app = Arc::new(App::new(Registry::new(self.models, Function::from_env().as_ref())));

@@ -3,17 +3,26 @@
 use std::sync::Arc;
 
 use crate::models::LanguageModel;
-use tealight_prompt::{Chat, Ending, Message, PromptError, Reasoning, Role};
+use tealight_prompt::{Chat, ChatPrompt, Ending, Grid, Image, Message, PromptError, Reasoning, Role};
 
 /// Far more of the input's end than a question's first token could merge with.
 const TAIL_BYTES: usize = 256;
+
+/// What the questions are about.
+pub struct Conversation {
+    pub messages: Vec<Message>,
+    pub images: Vec<Image>,
+    pub grids: Vec<Grid>,
+}
 
 /// A question's prompt is the first question's, with the ending changed. The change is found by putting both
 /// questions after the input's tail alone.
 pub struct Input {
     model: Arc<LanguageModel>,
-    messages: Vec<Message>,
-    tail: Vec<Message>,
+    whole: Conversation,
+    tail: Conversation,
+    /// The numbers of the images, as the prompts show them.
+    pub images: Vec<usize>,
     first: Vec<u32>,
     first_after_tail: Vec<u32>,
 }
@@ -21,24 +30,25 @@ pub struct Input {
 impl Input {
     pub fn new(
         model: Arc<LanguageModel>,
-        messages: Vec<Message>,
+        whole: Conversation,
         first_question: &str,
     ) -> Result<Self, PromptError> {
-        let last_user = messages.last().filter(|last| last.role == Role::User);
-        let tail = Vec::from_iter(last_user.map(tail_of));
-        let first = tokens(&model, &messages, first_question)?;
-        let first_after_tail = tokens(&model, &tail, first_question).unwrap_or_default();
-        Ok(Self { model, messages, tail, first, first_after_tail })
+        let last_user = whole.messages.last().filter(|last| last.role == Role::User);
+        let tail = Conversation::of_text(Vec::from_iter(last_user.map(tail_of)));
+        let ChatPrompt { tokens: first, images, .. } = whole.asking(&model, first_question)?;
+        let first_after_tail =
+            tail.asking(&model, first_question).map(|prompt| prompt.tokens).unwrap_or_default();
+        Ok(Self { model, whole, tail, images, first, first_after_tail })
     }
 
     /// The prompt up to where the answer starts.
     pub fn prompt(&self, question: &str) -> Result<Vec<u32>, PromptError> {
-        self.splice(question).map_or_else(|| tokens(&self.model, &self.messages, question), Ok)
+        self.splice(question).map_or_else(|| Ok(self.whole.asking(&self.model, question)?.tokens), Ok)
     }
 
     /// None if the template treats the tail differently from the whole.
     fn splice(&self, question: &str) -> Option<Vec<u32>> {
-        let after_tail = tokens(&self.model, &self.tail, question).ok()?;
+        let after_tail = self.tail.asking(&self.model, question).ok()?.tokens;
         let shared = shared_tokens(&after_tail, &self.first_after_tail);
         if shared == 0 {
             return None;
@@ -57,15 +67,21 @@ pub fn shared_tokens(one: &[u32], other: &[u32]) -> usize {
     one.iter().zip(other).take_while(|(a, b)| a == b).count()
 }
 
-fn tokens(model: &LanguageModel, input: &[Message], question: &str) -> Result<Vec<u32>, PromptError> {
-    let mut messages = input.to_vec();
-    match messages.last_mut() {
-        Some(last) if last.role == Role::User => last.content += &format!("\n\n{question}"),
-        _ => messages.push(Message::new(Role::User, question)),
+impl Conversation {
+    pub fn of_text(messages: Vec<Message>) -> Self {
+        Self { messages, images: Vec::new(), grids: Vec::new() }
     }
-    // Continuing an empty turn gets past the opening that a thinking model's template would add.
-    messages.push(Message::new(Role::Assistant, ""));
-    let chat =
-        Chat { messages, reasoning: Reasoning::of_budget(0), ending: Ending::Continue, ..Chat::default() };
-    Ok(model.prompter.chat(&chat, model.engine.max_model_len())?.tokens)
+
+    fn asking(&self, model: &LanguageModel, question: &str) -> Result<ChatPrompt, PromptError> {
+        let mut messages = self.messages.clone();
+        match messages.last_mut() {
+            Some(last) if last.role == Role::User => last.content += &format!("\n\n{question}"),
+            _ => messages.push(Message::new(Role::User, question)),
+        }
+        // Continuing an empty turn gets past the opening that a thinking model's template would add.
+        messages.push(Message::new(Role::Assistant, ""));
+        let (images, reasoning) = (self.images.clone(), Reasoning::of_budget(0));
+        let chat = Chat { messages, images, reasoning, ending: Ending::Continue, ..Chat::default() };
+        model.prompter.chat_with_images(&chat, &self.grids, model.engine.max_model_len())
+    }
 }

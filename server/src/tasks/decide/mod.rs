@@ -8,19 +8,21 @@ mod tree;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tealight_engine::{Event, Events, FinishReason, Prefill, Request};
+use tealight_engine::{Event, Events, FinishReason, Prefill, Request, Tile};
 
+use self::input::Conversation;
 use self::plan::{Plan, distinct_tokens, plan_all};
 pub use self::question::{Label, Options, Question};
 use super::generate::sequence_bytes;
 use super::refusal;
+use super::see::Pictures;
 use crate::memory::Need;
 use crate::models::LanguageModel;
 use crate::models::Lease;
 use crate::request::RequestContext;
 use crate::request::{Error, ErrorKind, FieldNames};
 use crate::request::{Timings, Usage};
-use tealight_prompt::{Message, Role};
+use tealight_prompt::{Image, Message, Role};
 
 const NAMES: FieldNames = FieldNames { input: "input", format: "questions" };
 /// Enough to fill the engine's batches, and few enough to leave the queue to others.
@@ -35,6 +37,7 @@ const BIAS_FLOOR: f64 = 0.15;
 
 pub struct DecisionRequest {
     pub input: Vec<Message>,
+    pub images: Vec<Image>,
     pub questions: Vec<Question>,
     pub cache_salt: Option<String>,
 }
@@ -63,22 +66,27 @@ pub async fn decide(
 async fn ask(
     Lease { model, mut timings }: Lease<LanguageModel>,
     cx: &RequestContext,
-    DecisionRequest { input, questions, cache_salt }: DecisionRequest,
+    DecisionRequest { input, images, questions, cache_salt }: DecisionRequest,
 ) -> Result<Decided, Error> {
     let questions: Vec<_> = questions.into_iter().map(Arc::new).collect();
-    let mut plans = plan_all(&model, cx, input, &questions).await?;
+    let pictures = Pictures::open(&model, cx, &images).await?;
+    let conversation = Conversation { messages: input, images, grids: pictures.grids() };
+    let (mut plans, shown) = plan_all(&model, cx, conversation, &questions).await?;
     let mut usage = Usage { prompt_tokens: distinct_tokens(&plans), ..Usage::default() };
     if !is_capable(&model) {
-        plans.extend(plan_all(&model, cx, vec![Message::new(Role::User, EMPTY_INPUT)], &questions).await?);
+        let empty = Conversation::of_text(vec![Message::new(Role::User, EMPTY_INPUT)]);
+        plans.extend(plan_all(&model, cx, empty, &questions).await?.0);
     }
 
     let longest = plans.iter().map(Plan::longest).max().unwrap_or(0);
     let longest_sequence = model.engine.sequence_bytes(longest) as u64;
     cx.reserve(Need { longest_sequence, ..Need::work(FORKS_AT_ONCE * sequence_bytes(longest)) }).await?;
 
+    let tiles;
+    (tiles, timings.images) = pictures.tiles(&model, cx, &shown, cache_salt.as_deref()).await?;
     let started = Instant::now();
     let request = Request { cache_salt, deadline: Some(cx.deadline), ..Request::default() };
-    let (mut weights, first_prefill) = weigh(&model, cx, &plans, &request).await?;
+    let (mut weights, first_prefill) = weigh(&model, cx, &plans, &tiles, &request).await?;
     let biases = weights.split_off(questions.len());
     for (weights, biases) in weights.iter_mut().zip(biases) {
         remove_bias(weights, &biases);
@@ -103,6 +111,7 @@ async fn weigh(
     model: &LanguageModel,
     cx: &RequestContext,
     plans: &[Plan],
+    tiles: &[Tile],
     base: &Request,
 ) -> Result<(Vec<Vec<f64>>, Option<Prefill>), Error> {
     let mut weights: Vec<_> = plans.iter().map(|plan| vec![1.0; plan.options.len()]).collect();
@@ -120,7 +129,8 @@ async fn weigh(
             ..base.clone()
         });
         let events = model
-            .submit(requests.collect(), cx.is_background())
+            .engine
+            .submit_with(requests.collect(), tiles, cx.is_background())
             .map_err(|error| refusal::of_submit(error, NAMES))?;
         for (&(index, fork), events) in wave.iter().zip(events) {
             fork.divide(&logprobs(events, &mut first_prefill).await?, &mut weights[index]);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::input::{Input, shared_tokens};
+use super::input::{Conversation, Input, shared_tokens};
 use super::question::{Question, Wording};
 use super::tree::{self, Fork};
 use super::{NAMES, is_capable};
@@ -12,7 +12,7 @@ use crate::models::LanguageModel;
 use crate::request::lanes::SLOW;
 use crate::request::{Error, RequestContext, check_time};
 use crate::tasks::refusal;
-use tealight_prompt::{Message, PromptError};
+use tealight_prompt::PromptError;
 
 /// An option is put in two letter cases, as text, as ids and as a fork's path.
 const PLANNING_BYTES_PER_BYTE: usize = 20;
@@ -27,16 +27,17 @@ pub struct Plan {
     pub options: Vec<usize>,
 }
 
-/// One job for each question, so that other requests get their turn.
+/// One job for each question, so that other requests get their turn. With the plans come the numbers of the images,
+/// as they show them.
 pub async fn plan_all(
     model: &Arc<LanguageModel>,
     cx: &RequestContext,
-    messages: Vec<Message>,
+    conversation: Conversation,
     questions: &[Arc<Question>],
-) -> Result<Vec<Plan>, Error> {
-    let Some(first) = questions.first().cloned() else { return Ok(Vec::new()) };
+) -> Result<(Vec<Plan>, Vec<usize>), Error> {
+    let Some(first) = questions.first().cloned() else { return Ok(Default::default()) };
     let (always_list, deadline) = (is_capable(model), cx.deadline);
-    let input_bytes: usize = messages.iter().map(|message| message.content.len()).sum();
+    let input_bytes: usize = conversation.messages.iter().map(|message| message.content.len()).sum();
     let working_bytes = |question: &Question| {
         let (tokenizer, asked) = (model.prompter.tokenizer(), question.text_bytes());
         let longest = tokenizer.longest_token_bytes().saturating_mul(model.engine.max_model_len());
@@ -45,7 +46,7 @@ pub async fn plan_all(
     };
     let input = {
         let (model, bytes) = (model.clone(), working_bytes(&first));
-        let read = move || Input::new(model, messages, &first.wording(always_list).text).map_err(refused);
+        let read = move || Input::new(model, conversation, &first.wording(always_list).text).map_err(refused);
         Arc::new(SLOW.prepare(cx, bytes, read).await?)
     };
     let mut plans = Vec::new();
@@ -57,7 +58,7 @@ pub async fn plan_all(
         cx.reserve(Need::work(plan.bytes())).await?;
         plans.push(plan);
     }
-    Ok(plans)
+    Ok((plans, input.images.clone()))
 }
 
 fn refused(error: PromptError) -> Error {

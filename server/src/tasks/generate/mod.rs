@@ -59,7 +59,7 @@ impl Generation {
         submitted: Submitted,
         choices_per_prompt: usize,
     ) -> Self {
-        let Submitted { answers, prompt_tokens, allowance } = submitted;
+        let Submitted { answers, prompt_tokens, allowance, looking } = submitted;
         let sequence = |(decoder, events)| Sequence { events, decoder, has_ended: false };
         Self {
             model: lease.model,
@@ -72,7 +72,7 @@ impl Generation {
             allowance,
             submitted: Instant::now(),
             usage: Usage { prompt_tokens, ..Usage::default() },
-            timings: lease.timings,
+            timings: Timings { images: looking, ..lease.timings },
         }
     }
 

@@ -11,7 +11,7 @@ use super::request::{Batch, Input, Options};
 use crate::models::LanguageModel;
 use crate::request::{Error, check_time, limits};
 use crate::tasks::{Prompt, refusal};
-use tealight_prompt::{Chat, ChatPrompt, PromptError, ReplyParser};
+use tealight_prompt::{Chat, ChatPrompt, Grid, PromptError, ReplyParser};
 
 /// How often tokens leave the engine when nothing waits on them. A wake-up took 85 µs on a two-core cloud machine.
 const UNWATCHED_INTERVAL: Duration = Duration::from_millis(250);
@@ -22,6 +22,8 @@ pub struct Plan {
     pub parser: ReplyParser,
     /// The prompt's text, when the answer is to begin with it.
     pub echo: Option<Arc<str>>,
+    /// The numbers of the images, as the prompt shows them.
+    pub images: Vec<usize>,
 }
 
 /// Plans one request's prompts. Blocking: it renders, tokenizes and compiles.
@@ -59,23 +61,25 @@ impl<'a> Planner<'a> {
         Ok(Self { model, options, context, deadline, shared, logprobs: 0 })
     }
 
-    pub fn plan(mut self, input: Input) -> Result<Vec<Plan>, Error> {
+    pub fn plan(mut self, input: Input, grids: &[Grid]) -> Result<Vec<Plan>, Error> {
         match input {
-            Input::Chat(chat) => Ok(vec![self.plan_chat(&self.model.with_defaults(chat, self.deadline))?]),
+            Input::Chat(chat) => {
+                Ok(vec![self.plan_chat(&self.model.with_defaults(*chat, self.deadline), grids)?])
+            }
             Input::Batch(batch) => self.plan_batch(batch),
         }
     }
 
-    fn plan_chat(&mut self, chat: &Chat) -> Result<Plan, Error> {
-        let prompt = self.model.prompter.chat(chat, self.context);
-        let ChatPrompt { tokens, grammar, parser, thinking_budget } =
+    fn plan_chat(&mut self, chat: &Chat, grids: &[Grid]) -> Result<Plan, Error> {
+        let prompt = self.model.prompter.chat_with_images(chat, grids, self.context);
+        let ChatPrompt { tokens, images, grammar, parser, thinking_budget } =
             prompt.map_err(|error| self.refusal(error))?;
         let mut request = self.request(tokens, grammar, false)?;
         if let Some(budget) = thinking_budget {
             request.grammar =
                 Some(Grammar::steered(request.grammar, budget.leaving_room(request.max_tokens)));
         }
-        Ok(Plan { request, parser, echo: None })
+        Ok(Plan { request, parser, echo: None, images })
     }
 
     /// The longest prompt goes first, so that an overflow is found before the others are tokenized.
@@ -95,7 +99,8 @@ impl<'a> Planner<'a> {
             let tokens = self.tokenize(&prompt, batch.add_special_tokens)?;
             let request = self.request(tokens, grammar, batch.echo)?;
             let echo = batch.echo.then(|| self.text_of(prompt).into());
-            plans.push((position, Plan { request, parser: ReplyParser::default(), echo }));
+            plans
+                .push((position, Plan { request, parser: ReplyParser::default(), echo, images: Vec::new() }));
         }
         plans.sort_by_key(|(position, _)| *position);
         Ok(plans.into_iter().map(|(_, plan)| plan).collect())

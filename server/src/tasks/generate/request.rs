@@ -5,7 +5,7 @@ use tealight_engine::Sampling;
 use crate::request::FieldNames;
 use crate::request::random;
 use crate::tasks::Prompt;
-use tealight_prompt::{Chat, Format, GrammarMemory, Tool};
+use tealight_prompt::{Chat, Format, GrammarMemory, Image, Tool};
 
 pub struct GenerationRequest {
     pub input: Input,
@@ -13,7 +13,7 @@ pub struct GenerationRequest {
 }
 
 pub enum Input {
-    Chat(Chat),
+    Chat(Box<Chat>),
     Batch(Batch),
 }
 
@@ -77,6 +77,10 @@ impl Input {
                 (texts.map(Prompt::size).max().unwrap_or(0), prompts.iter().map(Prompt::size).sum())
             }
         }
+    }
+
+    pub(super) fn images(&self) -> &[Image] {
+        if let Self::Chat(chat) = self { &chat.images } else { &[] }
     }
 
     pub(super) fn rendering_bytes(&self) -> usize {

@@ -2,8 +2,9 @@
 
 use std::iter::repeat_n;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tealight_engine::{Events, Request};
+use tealight_engine::{Events, Request, Tile};
 use tealight_prompt::GrammarMemory;
 
 use super::Generation;
@@ -17,6 +18,7 @@ use crate::models::{LanguageModel, Lease};
 use crate::request::lanes::{QUICK, SLOW};
 use crate::request::{Error, ErrorKind, RequestContext, limits};
 use crate::tasks::refusal;
+use crate::tasks::see::Pictures;
 
 /// Submitting this many tokens takes less time than waking a thread to do it.
 const INLINE_TOKENS: usize = 8192;
@@ -26,6 +28,8 @@ pub struct Submitted {
     pub answers: Vec<(Decoder, Option<Events>)>,
     pub prompt_tokens: usize,
     pub allowance: Allowance,
+    /// The time that its images took.
+    pub looking: Duration,
 }
 
 /// Returns once the request is in the queue. Every refusal happens here, before a reply begins.
@@ -57,21 +61,26 @@ async fn prepare(
     let grammar = input.grammar_memory();
     let (kept, working_bytes) = admit(model, &input, &grammar, &options)?;
     cx.reserve(kept).await?;
+    let pictures = Pictures::open(model, cx, input.images()).await?;
     let plan = {
-        let (model, options, deadline) = (model.clone(), options.clone(), cx.deadline);
-        move || Planner::new(&model, &options, deadline)?.plan(input)
+        let (model, options, deadline, grids) =
+            (model.clone(), options.clone(), cx.deadline, pictures.grids());
+        move || Planner::new(&model, &options, deadline)?.plan(input, &grids)
     };
     let plans = lane.prepare(cx, working_bytes, plan).await?;
 
     let (need, allowance) = cost::of_plans(&plans, grammar.each_token, &options, model);
     cx.reserve(need).await?;
+    let shown = plans.first().map_or(&[][..], |plan| &plan.images);
+    let (tiles, looking) = pictures.tiles(model, cx, shown, options.cache_salt.as_deref()).await?;
     let prompt_tokens: usize = plans.iter().map(|plan| plan.request.prompt.len()).sum();
     let has_grammar = plans.iter().any(|plan| plan.request.grammar.is_some());
     let is_costly = prompt_tokens * options.choices() > INLINE_TOKENS || has_grammar && options.choices() > 1;
     let (model, is_background) = (model.clone(), cx.is_background());
-    let answers =
-        cx.in_time(lane.run_if(is_costly, move || submit(plans, &model, &options, is_background))).await??;
-    Ok(Submitted { answers, prompt_tokens, allowance })
+    let answers = cx
+        .in_time(lane.run_if(is_costly, move || submit(plans, &tiles, &model, &options, is_background)))
+        .await??;
+    Ok(Submitted { answers, prompt_tokens, allowance, looking })
 }
 
 /// Checks a request before anything is made of it. Gives the memory that planning leaves, and that it works in.
@@ -108,6 +117,7 @@ fn admit(
 
 fn submit(
     plans: Vec<Plan>,
+    tiles: &[Tile],
     model: &LanguageModel,
     options: &Options,
     is_background: bool,
@@ -124,14 +134,17 @@ fn submit(
             requests.push(request);
         }
     }
-    let events =
-        model.submit(requests, is_background).map_err(|error| refusal::of_submit(error, options.names))?;
+    let events = model
+        .engine
+        .submit_with(requests, tiles, is_background)
+        .map_err(|error| refusal::of_submit(error, options.names))?;
     Ok(decoders.into_iter().zip(events.into_iter().map(Some)).collect())
 }
 
 fn unstarted(model: &LanguageModel, answers: usize) -> Submitted {
-    let plan = Plan { request: Request::default(), parser: Default::default(), echo: None };
+    let plan =
+        Plan { request: Request::default(), parser: Default::default(), echo: None, images: Vec::new() };
     let decoder = Decoder::new(&plan, model.prompter.tokenizer(), StopStrings::new(&[], false));
     let answers = repeat_n(decoder, answers).map(|decoder| (decoder, None)).collect();
-    Submitted { answers, prompt_tokens: 0, allowance: Allowance::default() }
+    Submitted { answers, prompt_tokens: 0, allowance: Allowance::default(), looking: Duration::ZERO }
 }

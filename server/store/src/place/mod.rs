@@ -50,6 +50,22 @@ impl Place {
         })
     }
 
+    /// The folder that holds this file.
+    pub fn folder(&self) -> Self {
+        Self(match &self.0 {
+            Kind::Local(path) => Kind::Local(
+                path.parent()
+                    .filter(|parent| parent.components().next().is_some())
+                    .unwrap_or(".".as_ref())
+                    .into(),
+            ),
+            Kind::S3(S3Location { bucket, prefix }) => {
+                let prefix = prefix.rsplit_once('/').map_or("", |(folder, _)| folder).into();
+                Kind::S3(S3Location { bucket: bucket.clone(), prefix })
+            }
+        })
+    }
+
     /// What `name` stands for, whether it is relative to this folder or written in full. `None` if that is outside.
     pub fn within(&self, name: &str) -> Option<Self> {
         let name = name.strip_prefix(&format!("{self}/")).unwrap_or(name);

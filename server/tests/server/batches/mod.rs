@@ -20,7 +20,7 @@ fn tiny_model(version: &str) -> String {
     format!("--model={}/tests/fixtures/packs/{version}", env!("CARGO_MANIFEST_DIR"))
 }
 
-fn line(id: impl ToString, url: &str, body: Value) -> String {
+pub fn line(id: impl ToString, url: &str, body: Value) -> String {
     json!({"custom_id": id.to_string(), "method": "POST", "url": url, "body": body}).to_string() + "\n"
 }
 
@@ -35,7 +35,7 @@ fn parsed(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn results(out: &Path, name: &str) -> Vec<Value> {
+pub fn results(out: &Path, name: &str) -> Vec<Value> {
     parsed(&fs::read_to_string(out.join(name)).unwrap())
 }
 
@@ -44,7 +44,7 @@ fn answers(lines: &[Value]) -> Vec<(&Value, &Value)> {
     lines.iter().map(|line| (&line["custom_id"], &line["response"]["body"]["choices"])).collect()
 }
 
-fn batch_command(input: &Path, out: &Path) -> Command {
+pub fn batch_command(input: &Path, out: &Path) -> Command {
     let mut command = tealight();
     command.arg("batch").arg(input).arg("--out").arg(out);
     command

@@ -68,6 +68,7 @@ pub fn read(family: &Family, config: &Value) -> Result<EncoderConfig, ConfigErro
         norm_bias: family.structure == Structure::Classic || config["norm_bias"] == true,
         pooling: Pooling::Mean,
         head: Vec::new(),
+        tiling: None,
     })
 }
 
@@ -110,6 +111,7 @@ impl Saved {
             tied_head: false,
             folded: Folded::default(),
             extras: Extras::default(),
+            tower: None,
         };
         if family.structure == Structure::Modern {
             typed::<Modern>(config)?.apply(body, config)

@@ -6,6 +6,7 @@ mod body;
 mod classifier;
 mod sentence;
 mod table;
+mod tower;
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,9 @@ use serde_json::{Map, Value};
 
 pub(super) use self::sentence::{MODULES, POOLING, PROMPTS, SENTENCE_CONFIG, TOKENIZER_CONFIG};
 pub(crate) use self::table::{Family, OFFSET_BUCKETS, Structure, offset_bucket};
-use super::config::{MAX_COUNT, MAX_WIDTH, check_size};
+pub use self::tower::Tiling;
+pub(super) use self::tower::{PREPROCESSOR, PROCESSOR};
+use super::config::{MAX_COUNT, MAX_WIDTH, check_size, is_default};
 use super::design::{CONFIG, DesignError, Files, Role};
 use super::{Activation, ConfigError, ModelConfig};
 
@@ -49,6 +52,9 @@ pub struct EncoderConfig {
     pub(crate) norm_bias: bool,
     pub(crate) pooling: Pooling,
     pub(crate) head: Vec<HeadStep>,
+    /// Only a tower has one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) tiling: Option<Tiling>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +64,8 @@ pub(crate) enum Pooling {
     Max,
     First,
     Last,
+    /// A tower's: each square of patches becomes one wide row.
+    Squares,
 }
 
 /// A module that the pooled vector goes through.
@@ -94,11 +102,16 @@ impl EncoderConfig {
         Ok(encoder.validated()?)
     }
 
-    /// How many values the model gives for an input: an embedding's dimensions, or a logit for each label.
+    /// How many values the model gives for an input: an embedding's dimensions, a logit for each label, or a tile's rows.
     pub fn outputs(&self) -> usize {
         let width =
             |step: &HeadStep| if let HeadStep::Linear { outputs, .. } = step { Some(*outputs) } else { None };
-        self.head.iter().rev().find_map(width).unwrap_or(self.body.hidden_size)
+        self.tiling.as_ref().map_or(1, Tiling::tokens)
+            * self.head.iter().rev().find_map(width).unwrap_or(self.pooled_width())
+    }
+
+    pub(crate) fn pooled_width(&self) -> usize {
+        self.body.hidden_size * self.tiling.as_ref().map_or(1, |tiling| tiling.fold * tiling.fold)
     }
 
     /// What goes before a text if no other prompt is asked for.
@@ -133,6 +146,7 @@ impl EncoderConfig {
         check_size("max_position_embeddings", self.body.context_length, MAX_WIDTH)?;
         check_size("type_vocab_size", self.segments.max(1), MAX_COUNT)?;
         check_size("max_seq_length", self.max_tokens, self.longest_input())?;
+        self.tiling.iter().try_for_each(|tiling| tiling.check(self.body.context_length))?;
         for step in &self.head {
             if let HeadStep::Linear { name, outputs, .. } = step {
                 check_size(&format!("the width of {name}"), *outputs, MAX_WIDTH)?;

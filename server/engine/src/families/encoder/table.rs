@@ -33,11 +33,14 @@ pub(crate) enum Structure {
     Modern,
     /// A decoder's, in which a token sees only those before it.
     Causal,
+    /// A tower's: patches in place of tokens, learned positions, and a norm before each block.
+    Vision,
 }
 
 /// Of the checkpoint's modules.
 pub(crate) struct Names {
     pub words: &'static str,
+    pub positions: Option<&'static str>,
     pub embedding_norm: Option<&'static str>,
     /// A table of what attention adds for each offset between two tokens.
     pub offsets: Option<&'static str>,
@@ -70,6 +73,7 @@ const BERT: Family = Family {
     has_segments: true,
     names: Names {
         words: "embeddings.word_embeddings",
+        positions: Some("embeddings.position_embeddings"),
         embedding_norm: Some("embeddings.LayerNorm"),
         offsets: None,
         final_norm: None,
@@ -152,6 +156,7 @@ const MODERNBERT: Family = Family {
     has_segments: false,
     names: Names {
         words: "embeddings.tok_embeddings",
+        positions: None,
         embedding_norm: Some("embeddings.norm"),
         offsets: None,
         final_norm: Some("final_norm"),
@@ -184,17 +189,45 @@ const QWEN3: Family = Family {
     ..BERT
 };
 
+/// It is only ever a part of a language model.
+pub(super) static SIGLIP: Family = Family {
+    model_type: "siglip",
+    prefix: "model.vision_model.",
+    defaults: || {
+        json!({
+            "vocab_size": 1, "hidden_size": 1152, "num_attention_heads": 16, "image_size": 224, "patch_size": 32,
+            "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
+        })
+    },
+    structure: Structure::Vision,
+    has_segments: false,
+    names: Names {
+        words: "embeddings.patch_embedding",
+        positions: Some("embeddings.position_embedding"),
+        final_norm: Some("post_layernorm"),
+        layers: "encoder.layers",
+        attention_output: "self_attn.out_proj",
+        up: &["mlp.fc1"],
+        down: "mlp.fc2",
+        norms: ["layer_norm1", "layer_norm2"],
+        ..QWEN3.names
+    },
+    classifier: &[],
+    ..BERT
+};
+
 static FAMILIES: [Family; 7] = [BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MPNET, MODERNBERT, QWEN3];
 
 impl Family {
     pub fn named(model_type: &str) -> Option<&'static Self> {
-        FAMILIES.iter().find(|family| family.model_type.eq_ignore_ascii_case(model_type))
+        FAMILIES.iter().chain([&SIGLIP]).find(|family| family.model_type.eq_ignore_ascii_case(model_type))
     }
 
     /// A decoder is an encoder only if sentence-transformers saved it.
     pub fn of(config: &Map<String, Value>, has_modules: bool) -> Option<&'static Self> {
         let family = Self::named(config.get("model_type")?.as_str()?)?;
-        (has_modules || family.structure != Structure::Causal).then_some(family)
+        (family.structure != Structure::Vision && (has_modules || family.structure != Structure::Causal))
+            .then_some(family)
     }
 
     pub fn names() -> String {

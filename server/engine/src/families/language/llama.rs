@@ -31,6 +31,7 @@ pub(super) const LLAMA: Family = Family {
     modules: &[],
     wrappers: &[],
     unused: &[],
+    tower: None,
 };
 
 pub(super) const QWEN2: Family = Family {

@@ -6,6 +6,7 @@ mod lfm2;
 mod llama;
 mod phi3;
 mod qwen3_5;
+mod smolvlm;
 mod transformers;
 
 use serde_json::{Map, Value};
@@ -13,12 +14,13 @@ use serde_json::{Map, Value};
 pub(super) use self::llama::QWEN3;
 pub(crate) use self::transformers::{FULL, SLIDING};
 pub(super) use self::transformers::{entry, refuse_settings};
-use super::{ConfigError, Mixer, ModelConfig};
+use super::{ConfigError, EncoderConfig, Mixer, ModelConfig};
 
 pub(crate) struct Family {
     pub model_type: &'static str,
     /// The transformers class that generates text.
     pub class: &'static str,
+    /// Empty if no one GGUF file holds such a model.
     pub gguf_architecture: &'static str,
     /// ggml rotates neighbouring dimensions, so its files order the rows of Q and K differently.
     pub gguf_interleaves_heads: bool,
@@ -46,7 +48,11 @@ pub(crate) struct Family {
     pub wrappers: &'static [Wrapper],
     /// How the names of the tensors begin that text does not need.
     pub unused: &'static [&'static str],
+    pub tower: Option<ReadTower>,
 }
+
+/// From the whole of config.json, for the text model that has been read from it.
+type ReadTower = fn(&Value, &ModelConfig) -> Result<EncoderConfig, ConfigError>;
 
 /// A stored module, and what it holds under Llama's names, in the order of its rows.
 pub(crate) type Module = (&'static str, &'static [&'static str]);
@@ -89,7 +95,7 @@ pub(crate) enum Windows {
     Pattern,
 }
 
-static FAMILIES: [Family; 11] = [
+static FAMILIES: [Family; 12] = [
     llama::LLAMA,
     llama::QWEN2,
     llama::QWEN3,
@@ -101,11 +107,14 @@ static FAMILIES: [Family; 11] = [
     qwen3_5::QWEN3_5,
     gemma4::GEMMA4,
     phi3::PHI3,
+    smolvlm::SMOLVLM,
 ];
 
 impl Family {
     pub fn of_gguf(name: &str) -> Result<&'static Self, ConfigError> {
-        Self::find(name, |family| vec![family.gguf_architecture])
+        Self::find(name, |family| {
+            Vec::from_iter(Some(family.gguf_architecture).filter(|name| !name.is_empty()))
+        })
     }
 
     fn of_type(name: &str) -> Result<&'static Self, ConfigError> {

@@ -47,7 +47,11 @@ impl ModelConfig {
     pub fn from_json(config_json: &str) -> Result<Self, ConfigError> {
         let config: Map<String, Value> = serde_json::from_str(config_json)?;
         let family = family_of(&config)?;
-        Self::of_family(family, if family.wrappers.is_empty() { config } else { unwrapped(config)? })
+        let outer = Value::Object(config.clone());
+        let text =
+            Self::of_family(family, if family.wrappers.is_empty() { config } else { unwrapped(config)? })?;
+        let Some(read_tower) = family.tower else { return Ok(text) };
+        Self { tower: Some(Box::new(read_tower(&outer, &text)?)), ..text }.validated()
     }
 
     pub(crate) fn of_family(family: &Family, mut config: Map<String, Value>) -> Result<Self, ConfigError> {
@@ -89,6 +93,7 @@ impl ModelConfig {
             tied_head: saved.tie_word_embeddings == Some(true),
             folded: Folded::default(),
             extras: Extras::default(),
+            tower: None,
         };
         (family.refine)(&config, &mut model)?;
         model.validated()

@@ -33,7 +33,7 @@ pub async fn create(
     let Validated { model, stream, format, mut options } =
         parameters.accept()?.validate(FieldNames::default(), 1)?;
     request.take_options(&mut options)?;
-    let input = Input::Chat(Chat { format, ..request.into_chat()? });
+    let input = Input::Chat(Chat { format, ..request.into_chat()? }.into());
 
     let lease = app.models.language(&cx, model.as_deref()).await?;
     let generation = generate::start(lease, &cx, GenerationRequest { input, options }).await?;

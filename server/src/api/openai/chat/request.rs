@@ -14,7 +14,7 @@ use crate::api::openai::fields::tools::Tool;
 use crate::request::Error;
 use crate::request::limits;
 use crate::tasks::generate::Options;
-use tealight_prompt::{self as prompt, Chat, Ending};
+use tealight_prompt::{self as prompt, Chat, Ending, Image};
 
 #[derive(Deserialize, ToSchema)]
 pub struct ChatRequest {
@@ -163,7 +163,9 @@ impl ChatRequest {
             (_, Some(false)) => Ending::Closed,
             _ => Ending::NewTurn,
         };
-        let messages = messages.into_iter().enumerate().map(|(index, message)| message.resolve(index));
+        let mut images = Vec::new();
+        let messages =
+            messages.into_iter().enumerate().map(|(index, message)| message.resolve(index, &mut images));
         let messages = messages.collect::<Result<Vec<_>, _>>()?;
         embedded::check_arguments("messages", &messages)?;
         let tools = self.tools.unwrap_or_default();
@@ -180,6 +182,7 @@ impl ChatRequest {
         ];
         Ok(Chat {
             messages,
+            images,
             documents: self.documents.into_iter().flatten().map(Into::into).collect(),
             template_kwargs: self.chat_template_kwargs.unwrap_or_default(),
             reasoning: reasoning::resolve([self.thinking_token_budget, self.reasoning_budget], wishes),
@@ -190,10 +193,10 @@ impl ChatRequest {
 }
 
 impl Message {
-    fn resolve(self, index: usize) -> Result<prompt::Message, Error> {
+    fn resolve(self, index: usize, images: &mut Vec<Image>) -> Result<prompt::Message, Error> {
         let param = |field: &str| format!("messages[{index}].{field}");
         let content = match (self.content, self.role) {
-            (Some(content), _) => content.into_text(|| param("content"))?,
+            (Some(content), _) => content.read(|| param("content"), images)?,
             (None, Role::Assistant | Role::Tool | Role::Function) => String::new(),
             (None, _) => return Err(Error::missing(&param("content"))),
         };

@@ -118,7 +118,8 @@ pub async fn create(
     check_count("questions", questions.len(), 1..=limits::QUESTIONS)?;
     let cache_key = checks::cache_salt("prompt_cache_key", prompt_cache_key)?;
     let cache_salt = checks::cache_salt("cache_salt", cache_salt)?.or(cache_key);
-    let input = input.into_messages()?;
+    let mut images = Vec::new();
+    let input = input.into_messages(&mut images)?;
     if input.is_empty() {
         return Err(Error::invalid("input", "`input` must hold at least one item."));
     }
@@ -127,7 +128,8 @@ pub async fn create(
 
     let lease = app.models.language(&cx, model.as_deref()).await?;
     let Decided { model, probabilities, usage, timings } =
-        decide::decide(lease, &cx, decide::DecisionRequest { input, questions: asked, cache_salt }).await?;
+        decide::decide(lease, &cx, decide::DecisionRequest { input, images, questions: asked, cache_salt })
+            .await?;
     SLOW.run_if(cx.is_large(), move || {
         let answers = forms.into_iter().zip(probabilities).map(|(form, odds)| form.fill(odds)).collect();
         axum::Json(Decision { model, answers, usage: usage.into(), timings }).into_response()

@@ -9,7 +9,7 @@ use crate::api::openai::fields::text_or_list::TextOrList;
 use crate::api::openai::fields::tools::{self, Tool};
 use crate::request::Error;
 use crate::request::limits;
-use tealight_prompt::{self as prompt, Message, ToolCall};
+use tealight_prompt::{self as prompt, Image, Message, ToolCall};
 
 pub const STATELESS: &str = "this server keeps no state, so send the earlier items themselves in `input`";
 
@@ -63,7 +63,7 @@ impl Input {
             .flat_map(|item| item.tools.iter().flatten())
     }
 
-    pub fn into_messages(self) -> Result<Vec<Message>, Error> {
+    pub fn into_messages(self, images: &mut Vec<Image>) -> Result<Vec<Message>, Error> {
         let items = match self {
             Self::Text(text) => return Ok(vec![Message::new(prompt::Role::User, text)]),
             Self::Items(items) => items,
@@ -71,7 +71,7 @@ impl Input {
         limits::check("input", items.len(), limits::MESSAGES, "items")?;
         let mut messages = Vec::new();
         for (index, item) in items.into_iter().enumerate() {
-            item.append(index, &mut messages)?;
+            item.append(index, &mut messages, images)?;
         }
         embedded::check_arguments("input", &messages)?;
         Ok(messages)
@@ -80,11 +80,11 @@ impl Input {
 
 impl InputItem {
     /// The reasoning, text and calls of one turn come as separate items, and join into one message.
-    fn append(self, index: usize, messages: &mut Vec<Message>) -> Result<(), Error> {
+    fn append(self, index: usize, messages: &mut Vec<Message>, images: &mut Vec<Image>) -> Result<(), Error> {
         let param = |field: &str| format!("input[{index}].{field}");
         let missing = |field| Error::missing(&param(field));
-        let text = |content: Option<Content>, field| {
-            content.ok_or_else(|| missing(field))?.into_text(|| param(field))
+        let mut text = |content: Option<Content>, field| {
+            content.ok_or_else(|| missing(field))?.read(|| param(field), images)
         };
         match self.kind() {
             "message" => {

@@ -53,7 +53,7 @@ pub async fn create(
     options.repeats = if stream.is_some() { CLOSING_EVENTS } else { 1 };
     let format = request.format_or((options.names.format, format))?;
     let mut response = ResponseObject::new(&request, &options);
-    let input = Input::Chat(Chat { format, ..request.into_chat()? });
+    let input = Input::Chat(Chat { format, ..request.into_chat()? }.into());
 
     let lease = app.models.language(&cx, model.as_deref()).await?;
     response.model.clone_from(&lease.model.name);

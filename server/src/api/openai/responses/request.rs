@@ -89,13 +89,15 @@ impl ResponseRequest {
         tools.extend(self.input.iter().flat_map(Input::tools).cloned());
         let instructions = self.instructions.filter(|text| !text.is_empty());
         let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
-        messages.extend(self.input.ok_or_else(|| Error::missing("input"))?.into_messages()?);
+        let mut images = Vec::new();
+        messages.extend(self.input.ok_or_else(|| Error::missing("input"))?.into_messages(&mut images)?);
         if messages.is_empty() {
             return Err(Error::invalid("input", "`input` must hold at least one item."));
         }
         let wishes = [self.reasoning, self.think, self.thinking, self.enable_thinking.map(Wish::Switch)];
         Ok(Chat {
             messages,
+            images,
             template_kwargs: self.chat_template_kwargs.unwrap_or_default(),
             reasoning: reasoning::resolve([self.thinking_token_budget, self.reasoning_budget], wishes),
             ..choice::chat_with(tools, self.tool_choice, self.parallel_tool_calls)?

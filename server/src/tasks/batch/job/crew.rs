@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use tealight_store::Place;
 use tokio::task::JoinSet;
 
 use super::line::{Fault, Request};
@@ -28,6 +29,8 @@ pub type Routes = Arc<dyn Fn(Call) -> BoxFuture<'static, Answer> + Send + Sync>;
 pub struct Call {
     pub url: String,
     pub body: Bytes,
+    /// Where the files that it names must be.
+    pub folder: Option<Place>,
 }
 
 pub struct Answer {

@@ -87,7 +87,7 @@ impl<'a> Fields<'a> {
             return Err(invalid("url", &format!("the batch's endpoint, {endpoint}")));
         }
         let body = self.body.ok_or_else(|| invalid("body", "the request, as an object"))?;
-        Ok(Call { url, body: bytes::Bytes::copy_from_slice(body.get().as_bytes()) })
+        Ok(Call { url, body: bytes::Bytes::copy_from_slice(body.get().as_bytes()), folder: None })
     }
 }
 

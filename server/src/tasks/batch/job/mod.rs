@@ -37,6 +37,8 @@ const WORK: &str = "tealight-work";
 pub struct Job {
     pub input: Place,
     pub out: Place,
+    /// The lines may name images within it.
+    pub folder: Place,
     /// The one route that the lines may name, if there is one.
     pub endpoint: Option<String>,
 }

@@ -30,7 +30,8 @@ impl Scene {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("input"), input).unwrap();
         let root: Place = folder.path().to_str().unwrap().parse().unwrap();
-        let job = Job { input: root.join("input"), out: root.join("out"), endpoint: None };
+        let job =
+            Job { input: root.join("input"), out: root.join("out"), folder: root.clone(), endpoint: None };
         Self { folder, job, budget: Budget::new(Size::of_process(None)) }
     }
 

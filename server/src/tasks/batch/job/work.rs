@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::Job;
-use super::crew::{self, Crew, Routes};
+use super::crew::{self, Call, Crew, Routes};
 use super::line::{Fault, Fields, Request};
 use super::lines::{Line, Splitter};
 use super::parts::{self, Entry, Tally, Unsaved};
@@ -196,6 +196,7 @@ impl Job {
             Ok(index) => Err(Fault::repeated(range.repeats[index].1)),
             Err(_) => fields.and_then(|fields| fields.call(self.endpoint.as_deref())),
         };
+        let call = call.map(|call| Call { folder: Some(self.folder.clone()), ..call });
         Request { line: line.number, range: range.first_line, custom_id, call }
     }
 }

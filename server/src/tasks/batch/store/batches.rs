@@ -175,7 +175,7 @@ impl BatchStore {
     /// Its input has not been checked again, and must not be read.
     fn job_of(&self, batch: &Batch) -> Job {
         let (input, out) = (self.root.join(&batch.input), self.root.join(&job_folder(&batch.id)));
-        Job { input, out, endpoint: Some(batch.submission.endpoint.clone()) }
+        Job { input, out, folder: self.root.clone(), endpoint: Some(batch.submission.endpoint.clone()) }
     }
 
     async fn refreshed(&self, mut batch: Batch) -> Result<Batch, Error> {

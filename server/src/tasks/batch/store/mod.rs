@@ -50,6 +50,10 @@ impl BatchStore {
         Some(Self { root: options.batch_store.clone()?, runner })
     }
 
+    pub fn root(&self) -> &Place {
+        &self.root
+    }
+
     /// What a caller names in `field`. Nothing outside the store can be named.
     pub fn place(&self, field: &str, name: &str) -> Result<Place, Error> {
         let outside =
