@@ -36,7 +36,7 @@ pub use self::files::sources::{ADDED_TOKENS_FILE, SOURCE_FILES, Sources, TOKENIZ
 pub use self::files::{python_json, text};
 use self::grammar::Grammars;
 pub use self::grammar::{GRAMMAR_BYTES, GrammarMemory};
-pub use self::image::{ContentPiece, Detail, Grid, Image, ImageError, ImageFile, MAX_PIXELS};
+pub use self::image::{ContentPiece, Detail, Grid, Image, ImageError, ImageFile};
 pub use self::reader::{Beginning, Reader, Reading};
 pub use self::reply::{Piece, ReplyParser, ThinkingBudget};
 pub use self::template::Template;

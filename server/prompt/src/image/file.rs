@@ -11,10 +11,10 @@ use image::{
 };
 use tealight_engine::Tiling;
 
-use super::Detail;
 use super::grid::{Grid, Size};
+use super::{Detail, framing};
 
-pub const MAX_PIXELS: usize = 200_000_000;
+const MAX_PIXELS: usize = 200_000_000;
 /// The most that a JPEG file can have.
 const MAX_SIDE: usize = 65_535;
 const FORMATS: [ImageFormat; 4] = [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::WebP, ImageFormat::Gif];
@@ -68,9 +68,13 @@ impl ImageFile {
         if !(1..=MAX_PIXELS).contains(&(width * height)) || width.max(height) > MAX_SIDE {
             return Err(ImageError::Size(width, height));
         }
+        if format == ImageFormat::WebP {
+            framing::check_webp(&bytes, [width, height])?;
+        }
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
         let is_turned = orientation.to_exif() > 4;
-        let by_rows = format == ImageFormat::Png || format == ImageFormat::Jpeg && !is_progressive(&bytes)?;
+        let by_rows =
+            format == ImageFormat::Png || format == ImageFormat::Jpeg && framing::is_one_scan(&bytes)?;
         let copies = if decoder.color_type() == ColorType::Rgb8 { usize::from(is_turned) } else { 2 };
         let beside = (3 * copies).max(if by_rows { 0 } else { DECODER_BYTES_PER_PIXEL });
         let decoding_bytes = decoder.total_bytes() as usize + beside * width * height + 2 * bytes.len();
@@ -119,24 +123,6 @@ fn decoder(bytes: &[u8], format: ImageFormat, memory: usize) -> Result<impl Imag
     limits.max_alloc = Some(memory as u64);
     reader.limits(limits);
     Ok(reader.into_decoder()?)
-}
-
-/// It also refuses a JPEG file that is cut short, whose missing part the decoder would fill with grey.
-fn is_progressive(jpeg: &[u8]) -> Result<bool, ImageError> {
-    let (mut rest, mut is_progressive) = (&jpeg[2..], false);
-    loop {
-        rest = match *rest {
-            [0xFF, 0xDA, ..] if memchr::memmem::find(rest, &[0xFF, 0xD9]).is_some() => {
-                return Ok(is_progressive);
-            }
-            [0xFF, 0xDA, ..] | [] => return Err(ImageError::Damaged("its end is missing".into())),
-            [0xFF, marker @ 0xC0..=0xFE, high, low, ..] => {
-                is_progressive |= marker == 0xC2;
-                rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
-            }
-            _ => &rest[1..],
-        };
-    }
 }
 
 fn on_white(image: DynamicImage) -> RgbImage {

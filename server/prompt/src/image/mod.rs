@@ -1,12 +1,13 @@
 //! Images in a conversation: their files, their tiles, and their place in a prompt.
 
 mod file;
+mod framing;
 mod grid;
 pub(crate) mod marks;
 
 use std::sync::Arc;
 
-pub use self::file::{ImageError, ImageFile, MAX_PIXELS};
+pub use self::file::{ImageError, ImageFile};
 pub use self::grid::Grid;
 
 /// As a request gives it.
