@@ -47,7 +47,7 @@ impl<T> Scheduler<T> {
             let ahead = self.running.partition_point(|other| other.sequence.rank <= rank);
             let admission = self.admission(sequence, ahead);
             if let Admission::Behind { leader, tokens } = admission {
-                self.running[leader].sequence.state.mark(tokens);
+                self.running[leader].sequence.state.mark_awaited(tokens);
             }
             let Admission::Now { cached, staying } = admission else {
                 index += 1;

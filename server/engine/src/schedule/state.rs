@@ -18,6 +18,8 @@ pub(super) struct State {
     marks: Vec<usize>,
     /// Those that this step takes.
     pub snapshots: Vec<Snapshot>,
+    /// The marks at which other sequences wait.
+    awaited: Vec<usize>,
     /// How many of its snapshots are in the cache.
     cached: usize,
     /// The position of the newest snapshot within the answer. Each replaces the last.
@@ -29,6 +31,14 @@ impl State {
         let position = position / PAGE_TOKENS * PAGE_TOKENS;
         if let Err(index) = self.marks.binary_search(&position) {
             self.marks.insert(index, position);
+        }
+    }
+
+    pub fn mark_awaited(&mut self, position: usize) {
+        self.mark(position);
+        let position = position / PAGE_TOKENS * PAGE_TOKENS;
+        if !self.awaited.contains(&position) {
+            self.awaited.push(position);
         }
     }
 
@@ -71,16 +81,17 @@ impl Sequence {
         snapshot.into_iter().zip(self.state.pages.clone()).collect()
     }
 
-    /// Finds pages for the snapshots within the planned step. None may drive out one of the sequence's earlier ones,
-    /// which more prompts share.
+    /// Finds pages for the snapshots within the planned step. Only one that others wait for may drive out
+    /// the sequence's earlier ones, which more prompts share.
     pub(super) fn plan_snapshots(&mut self, pool: &mut PagePool) {
         let (size, step) = (self.state.pages.len(), self.step());
         let last = step.end / PAGE_TOKENS * PAGE_TOKENS;
         let trail = Some(last).filter(|last| self.is_trail(*last) && !self.is_background());
         for position in self.state.marks.clone().into_iter().chain(trail) {
             let is_known = position / PAGE_TOKENS <= self.chain.hashes.len();
+            let kept = if self.state.awaited.contains(&position) { 0 } else { self.state.cached };
             if (step.start + 1..=step.end).contains(&position)
-                && pool.available() >= (self.state.cached + 1) * size
+                && pool.available() >= (kept + 1) * size
                 && !(is_known && self.find_snapshot(position, size, pool).is_some())
             {
                 self.state.snapshots.push(Snapshot { position, pages: allocate(size, pool) });

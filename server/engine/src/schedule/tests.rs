@@ -345,3 +345,22 @@ fn a_later_snapshot_does_not_drive_out_the_system_prompts() {
         assert_eq!(first_computed(&mut scheduler, false, tokens), if question == 1 { 0 } else { 32 });
     }
 }
+
+#[test]
+fn choices_share_one_prefill_where_only_two_states_fit() {
+    let mut scheduler = Scheduler::new(PagePool::new(60), Limits { state_pages: 20, ..LIMITS });
+    let tokens = [vec![0; 40], vec![END_OF_TURN], vec![1; 150], vec![END_OF_TURN, 7]].concat();
+    for _ in 0..3 {
+        let mut sequence = Sequence::new(tokens.clone(), Vec::new(), group(0), None, None);
+        sequence.mark_turns(&[END_OF_TURN]);
+        scheduler.waiting.push_back(Entry { sequence, job: () });
+    }
+    let mut computed = 0;
+    while !scheduler.is_idle() {
+        scheduler.plan();
+        computed += scheduler.running.iter().map(|entry| entry.sequence.scheduled).sum::<usize>();
+        scheduler.commit();
+        scheduler.remove(|entry| entry.sequence.computed == entry.sequence.tokens.len());
+    }
+    assert_eq!(computed, tokens.len() + 2);
+}

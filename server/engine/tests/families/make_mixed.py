@@ -39,7 +39,9 @@ class Case:
 def lfm2_gguf(config: Any, tensors: Tensors) -> Keys:
     tensors |= {name: value.squeeze(1) for name, value in tensors.items() if value.ndim == 3}
     return {
-        "attention.head_count_kv": [config.num_key_value_heads * (kind == FULL) for kind in config.layer_types],
+        "attention.head_count_kv": [
+            config.num_key_value_heads * (kind == FULL) for kind in config.layer_types
+        ],
         "feed_forward_length": len(tensors["model.layers.0.feed_forward.w1.weight"]),
         "attention.layer_norm_rms_epsilon": config.norm_eps,
         "shortconv.l_cache": config.conv_L_cache,
@@ -48,7 +50,11 @@ def lfm2_gguf(config: Any, tensors: Tensors) -> Keys:
 
 
 def qwen3_5_gguf(config: Any, tensors: Tensors) -> Keys:
-    key_heads, value_heads, dim = config.linear_num_key_heads, config.linear_num_value_heads, config.linear_value_head_dim
+    key_heads, value_heads, dim = (
+        config.linear_num_key_heads,
+        config.linear_num_value_heads,
+        config.linear_value_head_dim,
+    )
     heads = torch.arange(value_heads).view(key_heads, -1).T.flatten()
     values = (heads[:, None] * dim + torch.arange(dim)).flatten()
     first_value = 2 * key_heads * config.linear_key_head_dim
@@ -83,9 +89,13 @@ def qwen3_5_gguf(config: Any, tensors: Tensors) -> Keys:
 
 def gemma4_gguf(config: Any, tensors: Tensors) -> Keys:
     local, wide = (config.per_layer_config[index].head_dim for index in (0, -1))
-    tensors |= {f"{name}.weight": tensors.pop(name) for name in list(tensors) if name.endswith("layer_scalar")}
+    tensors |= {
+        f"{name}.weight": tensors.pop(name) for name in list(tensors) if name.endswith("layer_scalar")
+    }
     tensors["rope_freqs.weight"] = torch.tensor([1.0] * (wide // 8) + [1e30] * (wide // 2 - wide // 8))
-    widths = [len(tensors[f"model.layers.{index}.mlp.up_proj.weight"]) for index in range(config.num_hidden_layers)]
+    widths = [
+        len(tensors[f"model.layers.{index}.mlp.up_proj.weight"]) for index in range(config.num_hidden_layers)
+    ]
     keys = {
         "feed_forward_length": widths,
         "attention.sliding_window": config.sliding_window,
@@ -115,7 +125,10 @@ def phi3_gguf(config: Any, tensors: Tensors) -> Keys:
 
 
 def phi(original: int) -> dict[str, Any]:
-    factors = {"short_factor": [1 + pair / 9 for pair in range(18)], "long_factor": [2.0 + pair for pair in range(18)]}
+    factors = {
+        "short_factor": [1 + pair / 9 for pair in range(18)],
+        "long_factor": [2.0 + pair for pair in range(18)],
+    }
     return {
         "hidden_size": 2 * HEAD,
         "partial_rotary_factor": 0.75,
@@ -134,9 +147,19 @@ QWEN3_5 = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
     "full_attention_interval": 3,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 400.0, "mrope_section": [2, 2, 2], "mrope_interleaved": True},
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 400.0,
+        "mrope_section": [2, 2, 2],
+        "mrope_interleaved": True,
+    },
 }
-GEMMA4 = {"head_dim": 12, "global_head_dim": HEAD, "sliding_window": 19, "vocab_size_per_layer_input": SHAPE["vocab_size"]}
+GEMMA4 = {
+    "head_dim": 12,
+    "global_head_dim": HEAD,
+    "sliding_window": 19,
+    "vocab_size_per_layer_input": SHAPE["vocab_size"],
+}
 CASES = [
     Case(
         "lfm2",
@@ -147,7 +170,13 @@ CASES = [
     Case(
         "lfm2-biases",
         "lfm2",
-        LFM2 | {"layer_types": ["conv", FULL], "conv_bias": True, "conv_L_cache": 5, "block_auto_adjust_ff_dim": False},
+        LFM2
+        | {
+            "layer_types": ["conv", FULL],
+            "conv_bias": True,
+            "conv_L_cache": 5,
+            "block_auto_adjust_ff_dim": False,
+        },
         wrapper=("lfm2_vl", "Lfm2VlForConditionalGeneration", "model.vision_tower.head.weight"),
     ),
     Case(
@@ -157,7 +186,11 @@ CASES = [
         qwen3_5_gguf,
         ("qwen3_5", "Qwen3_5ForConditionalGeneration", "mtp.fc.weight"),
     ),
-    Case("qwen3.5-biases", "qwen3_5_text", QWEN3_5 | {"num_hidden_layers": 3, "attention_bias": True, "linear_num_value_heads": 2}),
+    Case(
+        "qwen3.5-biases",
+        "qwen3_5_text",
+        QWEN3_5 | {"num_hidden_layers": 3, "attention_bias": True, "linear_num_value_heads": 2},
+    ),
     Case(
         "gemma4",
         "gemma4_text",
@@ -234,7 +267,9 @@ def wrap(folder: Path, tensors: Tensors, model_type: str, model_class: str, fore
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     tensors = {name.replace("model.", "model.language_model.", 1): value for name, value in tensors.items()}
     tensors[foreign] = torch.ones(1)
-    for layer in range(text["num_hidden_layers"] - text.get("num_kv_shared_layers", 0), text["num_hidden_layers"]):
+    for layer in range(
+        text["num_hidden_layers"] - text.get("num_kv_shared_layers", 0), text["num_hidden_layers"]
+    ):
         tensors[f"model.language_model.layers.{layer}.self_attn.k_proj.weight"] = torch.ones(1)
     save_file(tensors, folder / "model.safetensors")
 
@@ -242,7 +277,9 @@ def wrap(folder: Path, tensors: Tensors, model_type: str, model_class: str, fore
 def write_case(case: Case, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(case.family, **copy.deepcopy(SHAPE | case.settings)))
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(case.family, **copy.deepcopy(SHAPE | case.settings))
+    )
     randomise(model)
     model.bfloat16().save_pretrained(folder)
     (folder / "generation_config.json").unlink()
