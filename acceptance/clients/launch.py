@@ -48,6 +48,6 @@ def launch(*flags: str) -> Iterator[Server]:
                 raise RuntimeError(f"tealight did not start:\n{before}")
             # A full pipe would stop the server.
             threading.Thread(target=process.stdout.read, daemon=True).start()
-            yield Server(line.split(LISTENING)[1].split()[0])
+            yield Server(line.split(LISTENING)[1].split()[0].rstrip('"}'))
         finally:
             process.kill()

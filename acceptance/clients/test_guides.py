@@ -1,4 +1,4 @@
-"""The snippets of the guides to batches and to retrieval, as they are printed."""
+"""The snippets of the README and the guides, as they are printed."""
 
 import os
 import re
@@ -33,6 +33,13 @@ def test_from_a_csv_file_to_answers(tmp_path):
     ]
     with launch("--batch-store", str(tmp_path / "store")) as server:
         assert run(upload, tmp_path, server).count('"status_code":200') == 2
+
+
+def test_the_readmes_request():
+    [command] = re.findall(r"^curl .*", (DOCS.parent / "README.md").read_text(), re.MULTILINE)
+    with launch("--default-max-tokens", "8") as server:
+        command = command.replace("http://127.0.0.1:8080", server.root) + f" -sf -H 'x-api-key: {KEY}'"
+        assert '"chat.completion"' in subprocess.check_output(command, shell=True, text=True)
 
 
 def test_retrieval_with_reranking(tmp_path):

@@ -253,3 +253,14 @@ def test_a_narrow_screen_shows_the_models_whole_name(page, width):
     assert page.locator("#model").bounding_box()["height"] < 50
     for element in ("#model", "html"):
         assert page.locator(element).evaluate("element => element.scrollWidth <= element.clientWidth")
+
+
+def test_a_picked_image_is_sent_and_a_text_model_gives_it_back(page, tmp_path):
+    page.screenshot(path=tmp_path / "picture.png")
+    page.locator("#files").set_input_files(tmp_path / "picture.png")
+    expect(page.get_by_title("Remove this image")).to_be_visible()
+    [message] = send(page, "What is this?")
+    assert [part["type"] for part in message["content"]] == ["image_url", "text"]
+    expect(page.locator(".error")).to_contain_text("image")
+    page.get_by_title("Remove this image").click()
+    assert send(page, "Hello", max_tokens=2) == [{"role": "user", "content": "Hello"}]

@@ -29,7 +29,8 @@ pub struct Server {
 impl Server {
     pub fn new(pack: &Path) -> Self {
         let model = format!("--model={}", pack.display());
-        let Command::Serve(options) = Command::parse_from(ARGUMENTS.split(' ').chain([&*model])) else {
+        let Command::Serve { options, .. } = Command::parse_from(ARGUMENTS.split(' ').chain([&*model]))
+        else {
             unreachable!("the command is `serve`")
         };
         let runtime = runtime::Builder::new_current_thread().enable_all().build().unwrap();

@@ -8,7 +8,6 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 
-use super::openai::ErrorEnvelope;
 use super::{App, routes};
 use crate::http;
 use crate::request::{Error, RequestContext};
@@ -25,7 +24,7 @@ pub async fn worker(app: &Arc<App>) -> Result<Worker, Error> {
     let models = app.models.identities().await?;
     let add = |router: Router<_>, route: routes::Route| router.route(&route.path, route.handler);
     let router = routes::for_batches().into_iter().fold(Router::new(), add);
-    let router = http::with_errors_as(router, ErrorEnvelope::new).with_state(app.clone());
+    let router = http::with_errors_as(router, super::envelope).with_state(app.clone());
     let lines = Arc::new(Lines { app: app.clone(), router, paths: paths() });
     Ok(Worker {
         routes: Arc::new(move |call| lines.clone().answer(call).boxed()),
@@ -53,8 +52,9 @@ fn check_among(paths: &[String], field: &str, path: &str) -> Result<(), Error> {
 impl Lines {
     async fn answer(self: Arc<Self>, call: Call) -> Answer {
         let cx = RequestContext::of_batch_line(self.app.models.budget(), call.folder.clone());
+        let path = call.url.clone();
         let response = self.respond(&cx, call).await.unwrap_or_else(|error| {
-            let envelope = axum::Json(ErrorEnvelope::new(&error));
+            let envelope = super::envelope(&error, &path);
             (error.into_response().status(), envelope).into_response()
         });
         let status = response.status().as_u16();

@@ -1,5 +1,6 @@
 //! The routes. A handler parses its wire types, calls a task and renders the result.
 
+mod anthropic;
 mod batch_lines;
 mod batch_steps;
 mod events;
@@ -14,14 +15,14 @@ mod tokenize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::http::{Method, Uri};
 use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
 use axum::routing::MethodRouter;
+use axum::{Json, Router};
 use jiff::Timestamp;
 
 pub use self::batch_lines::worker as batch_worker;
-use self::openai::ErrorEnvelope;
 pub use self::openai::chat::ChatRequest;
 use self::routes::Route;
 use crate::http::{self, Access, Gate};
@@ -88,9 +89,17 @@ pub fn busy_router(app: &Arc<App>, gate: &Arc<Gate>) -> Router {
     )
 }
 
-/// Errors are OpenAI's, unless a route has a dialect of its own.
 fn finish(app: &Arc<App>, gate: &Arc<Gate>, routes: Router<Arc<App>>) -> Router {
-    gate.wrap(http::with_errors_as(routes, ErrorEnvelope::new).with_state(app.clone()))
+    gate.wrap(http::with_errors_as(routes, envelope).with_state(app.clone()))
+}
+
+/// Errors are OpenAI's, unless a path has a dialect of its own.
+fn envelope(error: &Error, path: &str) -> Response {
+    if anthropic::owns(path) {
+        Json(anthropic::ErrorEnvelope::new(error)).into_response()
+    } else {
+        Json(openai::ErrorEnvelope::new(error)).into_response()
+    }
 }
 
 async fn unknown_route(method: Method, uri: Uri) -> Error {

@@ -10,12 +10,12 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{AllOfBuilder, Content, OneOf, Ref, RefOr, ResponseBuilder, Schema};
 
 use super::openai::{ErrorEnvelope, Parameters};
-use super::{App, routes};
+use super::{App, anthropic, routes};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Tealight"),
-    components(schemas(Parameters, ErrorEnvelope)),
+    components(schemas(Parameters, ErrorEnvelope, anthropic::ErrorEnvelope)),
     security((), ("api_key" = []))
 )]
 struct Document;
@@ -36,7 +36,7 @@ pub async fn document(State(app): State<Arc<App>>) -> Json<utoipa::openapi::Open
 fn add_shared_parts(document: &mut utoipa::openapi::OpenApi) {
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("api_key", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
-    for name in ["ChatRequest", "CompletionRequest", "ResponseRequest"] {
+    for name in ["ChatRequest", "CompletionRequest", "ResponseRequest", "MessagesRequest"] {
         if let Some(own) = components.schemas.remove(name) {
             let both = AllOfBuilder::new().item(own).item(Ref::from_schema_name("Parameters"));
             components.schemas.insert(name.into(), both.into());
@@ -49,9 +49,11 @@ fn add_shared_parts(document: &mut utoipa::openapi::OpenApi) {
             *schema = Schema::AnyOf(AnyOf { items, description, ..AnyOf::default() }).into();
         }
     }
-    let envelope = Content::new(Some(Ref::from_schema_name("ErrorEnvelope")));
-    let error = ResponseBuilder::new().description("An error").content("application/json", envelope).build();
-    for path in document.paths.paths.values_mut() {
+    for (name, path) in &mut document.paths.paths {
+        let schema = if anthropic::owns(name) { "MessagesErrorEnvelope" } else { "ErrorEnvelope" };
+        let envelope = Content::new(Some(Ref::from_schema_name(schema)));
+        let error =
+            ResponseBuilder::new().description("An error").content("application/json", envelope).build();
         for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
             operation.responses.responses.insert("default".into(), error.clone().into());
             // utoipa tags each operation with its Rust module.

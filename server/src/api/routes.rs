@@ -7,6 +7,7 @@ use axum::routing::{MethodRouter, delete, get, post};
 use utoipa::OpenApi;
 use utoipa::openapi::HttpMethod;
 
+use super::anthropic::messages;
 use super::openai::batches::{self, files};
 use super::openai::encoders::{classify, embeddings, rerank};
 use super::openai::{chat, completions, decisions, models, responses};
@@ -29,6 +30,8 @@ pub fn for_batches() -> Vec<Route> {
         route!(Keyed, chat::create),
         route!(Keyed, completions::create),
         route!(Keyed, responses::create),
+        route!(Keyed, messages::create),
+        route!(Keyed, messages::count_tokens),
         route!(Keyed, decisions::create),
         route!(Keyed, embeddings::create),
         route!(Keyed, rerank::create),

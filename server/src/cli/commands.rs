@@ -1,4 +1,4 @@
-//! The commands that make, inspect, check and upload models.
+//! The commands that fetch, make, inspect, check and upload models.
 
 use std::io::Write;
 use std::num::NonZeroUsize;
@@ -6,10 +6,29 @@ use std::path::PathBuf;
 
 use indicatif::DecimalBytes;
 use tealight_engine::{KvPrecision, WeightPrecision};
-use tealight_store::{self as store, Manifest, S3Location, Source, Store};
+use tealight_store::{self as store, Manifest, S3Location, Source};
+
+use super::cache::{CacheCommand, CacheFolder};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum StoreCommand {
+    /// Download and pack a model now, so that its first start is quick and needs no network
+    Pull {
+        /// Anything that --model takes [default: SmolLM2-135M-Instruct]
+        #[arg(env = "TEALIGHT_MODEL")]
+        source: Option<Source>,
+        /// A LoRA adapter to merge into the model. Alone, it names its own base
+        #[arg(long, env = "TEALIGHT_ADAPTER", value_name = "SOURCE")]
+        adapter: Option<Source>,
+        /// The --precision that it will be served at. Encoders have no q6 or q4 [default: q8]
+        #[arg(long, env = "TEALIGHT_PRECISION")]
+        precision: Option<WeightPrecision>,
+        #[command(flatten)]
+        cache: CacheFolder,
+    },
+    /// List or remove the models on this machine
+    #[command(subcommand)]
+    Cache(CacheCommand),
     /// Write a ready-to-map model, with its manifest, to a folder
     Pack {
         /// A manifest file, a Hub id (owner/name[@revision]), a folder, a GGUF file or s3://bucket/prefix
@@ -32,9 +51,8 @@ pub enum StoreCommand {
         /// The --kv-precision that the pack will be served with, for --warm [default: q8, or f16 with f32 weights]
         #[arg(long, env = "TEALIGHT_KV_PRECISION")]
         kv_precision: Option<KvPrecision>,
-        /// Where downloads and packs are kept [default: the user's cache folder]
-        #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR")]
-        cache_dir: Option<PathBuf>,
+        #[command(flatten)]
+        cache: CacheFolder,
     },
     /// Show a model's architecture, its size and the memory that serving it takes
     Inspect {
@@ -44,9 +62,8 @@ pub enum StoreCommand {
         /// The context to size Lambda's memory for [default: both 2048 and the model's own]
         #[arg(long, env = "TEALIGHT_MAX_MODEL_LEN", value_name = "TOKENS")]
         max_model_len: Option<NonZeroUsize>,
-        /// Where downloads and packs are kept [default: the user's cache folder]
-        #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR")]
-        cache_dir: Option<PathBuf>,
+        #[command(flatten)]
+        cache: CacheFolder,
     },
     /// Print a manifest that pins a model's files
     Manifest {
@@ -72,14 +89,19 @@ pub enum StoreCommand {
 impl StoreCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         let output = match self {
-            Self::Pack { model, adapter, out, precision, warm, kv_precision, cache_dir } => {
+            Self::Pull { source, adapter, precision, cache } => {
+                let pack = cache.store().intact_pack(&Source::of_options(source, adapter), precision).await?;
+                format!("{} is ready in {}\n", pack.name.escape_debug(), pack.folder.display())
+            }
+            Self::Cache(command) => command.run()?,
+            Self::Pack { model, adapter, out, precision, warm, kv_precision, cache } => {
                 let openings = warm.as_deref().map(super::warm::read).transpose()?.unwrap_or_default();
-                let (store, source) = (Store::new(cache_dir, false), Source::of_options(model, adapter));
+                let (store, source) = (cache.store(), Source::of_options(model, adapter));
                 let manifest = store.export(&source, precision, openings, kv_precision, out.clone()).await?;
                 format!("Packed {} into {}\n", summary(&manifest), out.display())
             }
-            Self::Inspect { source, max_model_len, cache_dir } => {
-                let outline = Store::new(cache_dir, false).outline(&source.unwrap_or_default()).await?;
+            Self::Inspect { source, max_model_len, cache } => {
+                let outline = cache.store().outline(&source.unwrap_or_default()).await?;
                 super::inspect::report(&outline, max_model_len)?
             }
             Self::Manifest { source } => store::manifest(source).await?.to_json(),

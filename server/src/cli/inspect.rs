@@ -65,6 +65,7 @@ fn of_language(
     let mut facts = vec![("Context", format!("{} tokens", count(longest))), ("Memory per 1,000 tokens", kv)];
     let state = Some(config.state_bytes() as u64).filter(|&bytes| bytes > 0);
     facts.extend(state.map(|bytes| ("State per sequence", DecimalBytes(bytes).to_string())));
+    facts.extend(config.tower().map(|_| ("Reads", "text and images".into())));
     Ok(Particulars { facts, columns: contexts })
 }
 

@@ -1,6 +1,7 @@
 //! Reads the command and its options from the arguments and the environment, and runs it.
 
 mod batch;
+mod cache;
 mod commands;
 mod inspect;
 mod logging;
@@ -18,6 +19,7 @@ use tracing::level_filters::LevelFilter;
 use self::batch::BatchCommand;
 use self::commands::StoreCommand;
 use self::options::ServeOptions;
+use crate::models::{Choice, Given};
 
 /// An OpenAI-compatible LLM server for CPUs and AWS Lambda. With no command, it serves.
 #[derive(Parser)]
@@ -33,7 +35,13 @@ struct Cli {
 #[command(name = "tealight", version, propagate_version = true, max_term_width = 110)]
 pub enum Command {
     /// Serve a model through the OpenAI API (the default)
-    Serve(Box<ServeOptions>),
+    Serve {
+        /// Anything that --model takes, in its place
+        #[arg(value_name = "SOURCE")]
+        source: Option<Given<Choice>>,
+        #[command(flatten)]
+        options: Box<ServeOptions>,
+    },
     /// Answer a file of requests, and go on where an earlier run stopped
     Batch(Box<BatchCommand>),
     #[command(flatten)]
@@ -55,7 +63,7 @@ impl Command {
             return parse();
         }
         let cli: Cli = parse();
-        cli.command.unwrap_or(Self::Serve(Box::new(cli.serve)))
+        cli.command.unwrap_or(Self::Serve { source: None, options: Box::new(cli.serve) })
     }
 
     fn execute(self) -> anyhow::Result<ExitCode> {
@@ -65,7 +73,10 @@ impl Command {
             .build()
             .context("cannot start the runtime")?;
         let result = match self {
-            Self::Serve(options) => runtime.block_on(serve::serve(*options)).map(|()| ExitCode::SUCCESS),
+            Self::Serve { source, mut options } => {
+                options.models.model = source.or(options.models.model);
+                runtime.block_on(serve::serve(*options)).map(|()| ExitCode::SUCCESS)
+            }
             Self::Batch(command) => runtime.block_on(command.run()),
             Self::Store(command) => runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS),
         };
@@ -76,14 +87,14 @@ impl Command {
 
     fn log_level(&self) -> LevelFilter {
         match self {
-            Self::Serve(options) => options.log_level,
+            Self::Serve { options, .. } => options.log_level,
             Self::Batch(_) | Self::Store(_) => LevelFilter::INFO,
         }
     }
 }
 
 fn parse<P: Parser>() -> P {
-    let mut command = P::command().mut_args(adjust).mut_subcommands(|sub| sub.mut_args(adjust));
+    let mut command = adjust_all(P::command());
     let parsed = command
         .try_get_matches_from_mut(std::env::args_os())
         .and_then(|matches| P::from_arg_matches(&matches));
@@ -94,6 +105,10 @@ fn parse<P: Parser>() -> P {
         }
         error.exit()
     })
+}
+
+fn adjust_all(command: clap::Command) -> clap::Command {
+    command.mut_args(adjust).mut_subcommands(adjust_all)
 }
 
 fn adjust(argument: Arg) -> Arg {
@@ -113,7 +128,7 @@ fn switch(text: &str) -> Result<bool, &'static str> {
 /// Compose files and templates set a variable to nothing to leave it out. A blank key stays an error.
 fn skip_blank_variable(argument: Arg) -> Arg {
     let is_blank = |name| std::env::var(name).is_ok_and(|value| value.trim().is_empty());
-    if argument.get_env().is_some_and(is_blank) && argument.get_id() != "api_key" {
+    if argument.get_env().is_some_and(is_blank) && !argument.get_id().as_str().starts_with("api_key") {
         argument.env(None)
     } else {
         argument

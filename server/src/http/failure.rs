@@ -1,10 +1,9 @@
 //! An error's status and headers. Its body is left to the route's dialect.
 
 use axum::Router;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use serde::Serialize;
 use tower_http::catch_panic::CatchPanicLayer;
 
 use crate::request::{Error, ErrorKind};
@@ -17,15 +16,14 @@ impl IntoResponse for Error {
     }
 }
 
-/// Gives the errors and panics of `routes` the body that `envelope` makes, unless an inner dialect has.
-pub fn with_errors_as<S, E>(routes: Router<S>, envelope: fn(&Error) -> E) -> Router<S>
+/// Gives the errors and panics of `routes` the body that `envelope` makes for their path.
+pub fn with_errors_as<S>(routes: Router<S>, envelope: fn(&Error, &str) -> Response) -> Router<S>
 where
     S: Clone + Send + Sync + 'static,
-    E: Serialize + 'static,
 {
-    let render = move |mut response: Response| async move {
+    let render = move |uri: Uri, mut response: Response| async move {
         let Some(error) = response.extensions_mut().remove::<Error>() else { return response };
-        let mut rendered = (response.status(), axum::Json(envelope(&error))).into_response();
+        let mut rendered = (response.status(), envelope(&error, uri.path())).into_response();
         rendered.headers_mut().extend(advice(response.status()));
         rendered
     };

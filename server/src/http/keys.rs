@@ -51,12 +51,16 @@ fn check_invocation(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
 }
 
 fn check_key(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
-    let Some(key) = &gate.options.api_key else { return Ok(()) };
-    let message = match bearer(headers) {
-        // Digests are of one length, so the time taken does not give away the key's.
-        Some(given) if bool::from(Sha256::digest(given)[..].ct_eq(&Sha256::digest(key)[..])) => return Ok(()),
-        Some(_) => "The API key is incorrect.",
-        None => "This server needs an API key. Send it as `Authorization: Bearer KEY`.",
+    let anthropics = headers.get("x-api-key").map(|key| key.as_bytes().trim_ascii());
+    // Digests are of one length, so the time taken does not give away the key's.
+    let given: Vec<_> = bearer(headers).into_iter().chain(anthropics).map(Sha256::digest).collect();
+    let mut keys = gate.options.keys().peekable();
+    if keys.peek().is_none() || keys.any(|key| given.iter().any(|given| given[..].ct_eq(key).into())) {
+        return Ok(());
+    }
+    let message = match given[..] {
+        [] => "This server needs an API key. Send it as `Authorization: Bearer KEY`, or as `x-api-key`.",
+        _ => "The API key is incorrect.",
     };
     Err(Error::new(ErrorKind::Unauthorized, message))
 }

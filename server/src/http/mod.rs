@@ -47,7 +47,7 @@ pub async fn serve(
 
     let address = listener.local_addr()?;
     tracing::info!("listening on http://{address}");
-    if !address.ip().is_loopback() && gate.options.api_key.is_none() {
+    if !address.ip().is_loopback() && gate.options.keys().next().is_none() {
         tracing::warn!("anyone who can reach this address can use the model; set --api-key to require a key");
     }
     tokio::select! {

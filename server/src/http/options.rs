@@ -4,6 +4,10 @@ use std::time::Duration;
 
 use axum::http::{HeaderValue, Uri};
 use clap::Args;
+use hex::FromHex;
+use sha2::{Digest, Sha256};
+
+type KeyDigest = [u8; 32];
 
 #[derive(Args)]
 pub struct HttpOptions {
@@ -13,10 +17,14 @@ pub struct HttpOptions {
     /// The port to listen on; 0 takes a free one
     #[arg(long, env = "TEALIGHT_PORT", default_value_t = 8080, help_heading = "Server")]
     pub port: u16,
-    /// Require `Authorization: Bearer KEY` on all but /health and the chat page
+    /// Require this key, as `Authorization: Bearer KEY` or `x-api-key`, on all but /health and the chat page
     #[arg(long, env = "TEALIGHT_API_KEY", value_name = "KEY", help_heading = "Server")]
     #[arg(value_parser = api_key, hide_env_values = true)]
-    pub api_key: Option<String>,
+    api_key: Option<KeyDigest>,
+    /// Further keys, as SHA-256 digests in hex, separated by commas: `printf %s KEY | sha256sum`
+    #[arg(long, env = "TEALIGHT_API_KEY_SHA256", value_name = "HEX", help_heading = "Server")]
+    #[arg(value_parser = key_digest, value_delimiter = ',', hide_env_values = true)]
+    api_key_sha256: Vec<KeyDigest>,
     /// Origins whose pages may call the API, separated by commas, or * for any [default: none]
     #[arg(long, env = "TEALIGHT_CORS_ORIGINS", value_name = "ORIGINS", help_heading = "Server")]
     #[arg(value_parser = origin, value_delimiter = ',')]
@@ -36,12 +44,29 @@ pub struct HttpOptions {
     pub max_connections: u16,
 }
 
-/// A key read from a file often ends in a newline, which no header can carry.
-fn api_key(text: &str) -> Result<String, &'static str> {
-    match text.trim() {
-        "" => Err("an empty key would protect nothing; give a key, or leave the option out"),
-        key => Ok(key.to_owned()),
+impl HttpOptions {
+    /// Empty if anyone may call.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &KeyDigest> {
+        self.api_key.iter().chain(&self.api_key_sha256)
     }
+}
+
+/// A key read from a file often ends in a newline, which no header can carry.
+fn api_key(text: &str) -> Result<KeyDigest, &'static str> {
+    unless_empty(Sha256::digest(text.trim()).into())
+}
+
+/// `sha256sum` writes a dash after it.
+fn key_digest(text: &str) -> Result<KeyDigest, &'static str> {
+    let digest = KeyDigest::from_hex(text.trim().trim_end_matches([' ', '-']));
+    unless_empty(digest.map_err(|_| "write 64 hex digits for each key")?)
+}
+
+fn unless_empty(key: KeyDigest) -> Result<KeyDigest, &'static str> {
+    if key == Sha256::digest("")[..] {
+        return Err("an empty key would protect nothing; give a key, or leave the option out");
+    }
+    Ok(key)
 }
 
 /// Browsers send an origin in lower case with no closing slash, and it is compared byte for byte.

@@ -1,6 +1,7 @@
 //! The registry of models. Each is loaded when it is first needed, onto one compute pool and one memory budget.
 
 mod encoder;
+mod given;
 mod language;
 mod lazy;
 mod options;
@@ -19,6 +20,7 @@ use tealight_engine::{Design, Role};
 use tealight_store::{Forecast, Source};
 
 pub use self::encoder::TextEncoder;
+pub use self::given::{Choice, Given};
 pub use self::language::{LanguageModel, USUAL_CONTEXT, kv_bytes};
 pub use self::options::ModelOptions;
 use self::resources::Resources;
@@ -46,6 +48,7 @@ pub struct Registry {
 /// A model that clients can ask for.
 pub struct Served {
     pub name: String,
+    role: Role,
     /// Known once it is loaded.
     pub context: Option<usize>,
 }
@@ -177,13 +180,30 @@ impl Registry {
         let mut served = Vec::new();
         if let Some(slot) = &self.language {
             let context = slot.ready().map(|loaded| loaded.model.engine.max_model_len());
-            served.push(Served { name: slot.in_time(cx, slot.name()).await?.into(), context });
+            served.push(Served {
+                name: slot.in_time(cx, slot.name()).await?.into(),
+                role: slot.role(),
+                context,
+            });
         }
         for slot in &self.encoders {
             let context = slot.ready().map(|loaded| loaded.model.config().max_tokens);
-            served.push(Served { name: slot.in_time(cx, slot.name()).await?.into(), context });
+            served.push(Served {
+                name: slot.in_time(cx, slot.name()).await?.into(),
+                role: slot.role(),
+                context,
+            });
         }
         Ok(served)
+    }
+
+    /// The model of that name, or else the first that answers to it.
+    pub async fn find(&self, cx: &RequestContext, name: &str) -> Result<Served, Error> {
+        let mut served = self.served(cx).await?;
+        let not_found = Error::model_not_found(name, served.first().map_or("none", |model| &model.name));
+        let by_alias = || served.iter().position(|model| self.resources.options.is_alias(model.role, name));
+        let place = served.iter().position(|model| model.name == name).or_else(by_alias);
+        Ok(served.swap_remove(place.ok_or(not_found)?))
     }
 
     /// Of every model, without a load or the network.

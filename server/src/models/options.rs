@@ -2,14 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use tealight_engine::{EngineOptions, InstructionSet, KvPrecision, Role, WeightPrecision};
 use tealight_prompt::{EFFORTS, Reasoning};
-use tealight_store::{Source, StoreError};
+use tealight_store::Source;
 
+use super::{Choice, Given};
 use crate::lambda::Function;
 
 #[derive(Args)]
@@ -17,10 +17,10 @@ pub struct ModelOptions {
     /// A Hub id (owner/name[@revision][:file.gguf]), manifest, folder, GGUF file or s3://bucket/prefix, or `none` to serve only
     /// encoders [default: HuggingFaceTB/SmolLM2-135M-Instruct]
     #[arg(long, env = "TEALIGHT_MODEL", value_name = "SOURCE", help_heading = "Model")]
-    model: Option<Choice>,
+    pub model: Option<Given<Choice>>,
     /// A LoRA adapter to merge into the model, from a folder, the Hub or S3. Alone, it names its own base
     #[arg(long, env = "TEALIGHT_ADAPTER", value_name = "SOURCE", help_heading = "Model")]
-    pub adapter: Option<Source>,
+    pub adapter: Option<Given<Source>>,
     /// How weights are stored: q8, q6, q4 or f32. Encoders take q6 and q4 as q8 [default: q8, or a packed model's own]
     #[arg(long, env = "TEALIGHT_PRECISION", help_heading = "Model")]
     pub precision: Option<WeightPrecision>,
@@ -28,15 +28,24 @@ pub struct ModelOptions {
     #[arg(long, env = "TEALIGHT_SERVED_MODEL_NAME", value_name = "NAME", help_heading = "Model")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub served_model_name: Option<String>,
+    /// Further names that clients may ask for, separated by commas, or * for any. The route decides which model answers
+    #[arg(
+        long,
+        env = "TEALIGHT_MODEL_ALIAS",
+        value_name = "NAMES",
+        value_delimiter = ',',
+        help_heading = "Model"
+    )]
+    model_alias: Vec<String>,
     /// An encoder for /v1/embeddings, such as sentence-transformers/all-MiniLM-L6-v2 [default: none]
     #[arg(long, env = "TEALIGHT_EMBEDDING_MODEL", value_name = "SOURCE", help_heading = "Model")]
-    embedding_model: Option<Source>,
+    embedding_model: Option<Given<Source>>,
     /// A cross-encoder for /v1/rerank, such as cross-encoder/ms-marco-MiniLM-L6-v2 [default: none]
     #[arg(long, env = "TEALIGHT_RERANK_MODEL", value_name = "SOURCE", help_heading = "Model")]
-    rerank_model: Option<Source>,
+    rerank_model: Option<Given<Source>>,
     /// A sequence classifier for /classify [default: none]
     #[arg(long, env = "TEALIGHT_CLASSIFY_MODEL", value_name = "SOURCE", help_heading = "Model")]
-    classify_model: Option<Source>,
+    classify_model: Option<Given<Source>>,
     /// Where downloaded and packed models are kept [default: the user's cache folder]
     #[arg(long, env = "TEALIGHT_CACHE_DIR", value_name = "DIR", help_heading = "Model")]
     pub cache_dir: Option<PathBuf>,
@@ -80,26 +89,10 @@ pub struct ModelOptions {
     pub max_queue: NonZeroUsize,
 }
 
-/// What `--model` names.
-#[derive(Clone)]
-enum Choice {
-    Source(Source),
-    Nothing,
-}
-
-impl FromStr for Choice {
-    type Err = StoreError;
-
-    fn from_str(text: &str) -> Result<Self, StoreError> {
-        let is_nothing = text.eq_ignore_ascii_case("none") && !Path::new(text).exists();
-        if is_nothing { Ok(Self::Nothing) } else { text.parse().map(Self::Source) }
-    }
-}
-
 impl ModelOptions {
     pub(super) fn language(&self) -> Option<Source> {
         let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut files| files.next().is_none());
-        let model = match &self.model {
+        let model = match self.model.as_ref().map(|given| &given.value) {
             Some(Choice::Nothing) => return None,
             // An image that was built with no language model still names its folder.
             Some(Choice::Source(Source::Folder(folder)))
@@ -110,10 +103,24 @@ impl ModelOptions {
             Some(Choice::Source(source)) => Some(source.clone()),
             None => None,
         };
-        Some(Source::of_options(model, self.adapter.clone()))
+        Some(Source::of_options(model, self.adapter.clone().map(|given| given.value)))
     }
 
     pub(super) fn encoders(&self) -> impl Iterator<Item = (Role, &Source)> {
+        self.given_encoders().map(|(role, given)| (role, &given.value))
+    }
+
+    /// Whether the model of this role answers to `name`, beside its served name.
+    pub(super) fn is_alias(&self, role: Role, name: &str) -> bool {
+        let language =
+            self.model.iter().map(|given| &given.text).chain(self.adapter.iter().map(|given| &given.text));
+        let encoders = self.given_encoders().map(|(role, given)| (role, &given.text));
+        let mut given = language.map(|text| (Role::Language, text)).chain(encoders);
+        given.any(|(own, text)| own == role && text == name)
+            || self.model_alias.iter().any(|alias| [name, "*"].contains(&alias.trim()))
+    }
+
+    fn given_encoders(&self) -> impl Iterator<Item = (Role, &Given<Source>)> {
         let sources = [&self.embedding_model, &self.rerank_model, &self.classify_model];
         let roles = [Role::Embedding, Role::Rerank, Role::Classify];
         roles.into_iter().zip(sources).filter_map(|(role, source)| Some((role, source.as_ref()?)))

@@ -165,7 +165,9 @@ impl<M: Load> Slot<M> {
 
     /// A request that names another model is refused without a load.
     pub async fn get_named(self: &Arc<Self>, asked: Option<&str>) -> Result<Lease<M>, Error> {
-        if let Some(asked) = asked.filter(|asked| !asked.is_empty()) {
+        if let Some(asked) = asked
+            .filter(|asked| !asked.is_empty() && !self.site.resources.options.is_alias(self.role(), asked))
+        {
             let served = self.name().await?;
             if asked != served {
                 return Err(Error::model_not_found(asked, served));

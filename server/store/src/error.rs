@@ -52,6 +52,8 @@ pub enum StoreError {
     Read { path: PathBuf, cause: io::Error },
     #[error("{} holds other files and is not a pack; choose a new or empty folder", .0.display())]
     Occupied(PathBuf),
+    #[error("{0:?} is being downloaded or packed; remove it once that has ended")]
+    InUse(String),
     #[error("cannot start {machine}: {problem}")]
     Execution { machine: String, problem: String },
 }

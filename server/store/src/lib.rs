@@ -22,6 +22,7 @@ use tealight_engine::{KvPrecision, WeightPrecision};
 use tealight_prompt::Chat;
 
 use self::disk::cache::Cache;
+pub use self::disk::inventory::CachedModel;
 use self::disk::task::blocking;
 use self::error::Result;
 pub use self::error::StoreError;
@@ -47,6 +48,8 @@ pub struct Store {
     /// The S3 manifests that were read for a name, kept for the load that follows. A retry reads one again.
     named: Arc<Mutex<HashMap<String, Manifest>>>,
     throttling: Throttling,
+    /// Where a pack that the cache lacks is made, if it is not to stay in the cache.
+    workshop: Option<PathBuf>,
 }
 
 impl Store {
@@ -58,7 +61,21 @@ impl Store {
             cache: Cache { root, durable: !ephemeral },
             named: Arc::default(),
             throttling: Throttling::default(),
+            workshop: None,
         }
+    }
+
+    pub fn cache_dir(&self) -> &Path {
+        &self.cache.root
+    }
+
+    pub fn cached_models(&self) -> Vec<CachedModel> {
+        self.cache.models()
+    }
+
+    /// Deletes a model's download and packs, and forgets its revision. Returns their size.
+    pub fn remove_cached(&self, name: &str) -> Result<u64> {
+        self.cache.remove(name)
     }
 
     /// Needs the network only for S3, where the name is in the manifest.
@@ -78,7 +95,7 @@ impl Store {
         self.throttling.notice()
     }
 
-    /// Writes a pack to `out`, with the KV state of each of `openings`.
+    /// Writes a pack to `out`, with the KV state of each of `openings`. The cache gains no copy of it.
     pub async fn export(
         &self,
         source: &Source,
@@ -88,7 +105,8 @@ impl Store {
         out: PathBuf,
     ) -> Result<Manifest> {
         let destination = blocking(move || Destination::open(&out)).await?;
-        let pack = self.intact_pack(source, precision).await?;
+        let store = Self { workshop: Some(destination.workshop()), ..self.clone() };
+        let pack = store.intact_pack(source, precision).await?;
         let is_encoder = pack.forecast(precision)?.design.is_some_and(|design| design.encoder().is_some());
         if is_encoder && !openings.is_empty() {
             return Err(StoreError::unusable(

@@ -8,7 +8,7 @@ use crate::disk::cache::Stored;
 use crate::disk::task::blocking;
 use crate::error::Result;
 use crate::manifest::layout::{PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
-use crate::manifest::{MANIFEST_FILE, hash};
+use crate::manifest::{MANIFEST_FILE, Manifest, hash};
 use crate::sources::folder::Folder;
 
 #[derive(Clone, Debug)]
@@ -18,23 +18,24 @@ pub struct Prepared {
     /// Zero when nothing was downloaded.
     pub download_time: Duration,
     pub(crate) paths: Vec<String>,
-    is_in_cache: bool,
+    /// Of a folder in the cache, which may be removed while it is served.
+    cached: Option<Manifest>,
 }
 
 impl Prepared {
     pub(crate) fn in_place(folder: &Folder) -> Result<Self> {
         let (name, paths) = (folder.name()?, folder.paths()?);
-        Ok(Self {
-            name,
-            folder: folder.path.clone(),
-            download_time: Duration::ZERO,
-            paths,
-            is_in_cache: false,
-        })
+        Ok(Self { name, folder: folder.path.clone(), download_time: Duration::ZERO, paths, cached: None })
     }
 
     pub(crate) fn in_cache(name: String, stored: Stored, download_time: Duration) -> Self {
-        Self { name, folder: stored.path, download_time, paths: stored.manifest.paths(), is_in_cache: true }
+        Self {
+            name,
+            folder: stored.path,
+            download_time,
+            paths: stored.manifest.paths(),
+            cached: Some(stored.manifest),
+        }
     }
 
     pub fn weights_pack(&self) -> PathBuf {
@@ -51,8 +52,11 @@ impl Prepared {
 
     /// Blocking. Tells this model from any that would answer otherwise. Only files with no manifest are read.
     pub fn digest(&self) -> Result<String> {
-        let folder = Folder::open(&self.folder)?;
-        let manifest = folder.manifest.clone().map_or_else(|| folder.verified_manifest(), Ok)?;
+        let read = || {
+            Folder::open(&self.folder)
+                .and_then(|folder| folder.manifest.clone().map_or_else(|| folder.verified_manifest(), Ok))
+        };
+        let manifest = self.cached.clone().map_or_else(read, Ok)?;
         let files = manifest.entries().iter().filter(|entry| entry.path != WARM_PACK);
         Ok(hash::short(files.map(|entry| &entry.sha256)))
     }
@@ -60,7 +64,7 @@ impl Prepared {
     /// For files that could not be opened. If the cache's copy is at fault, the next load makes another.
     pub async fn discard_if_damaged(&self) -> bool {
         let folder = self.folder.clone();
-        if !self.is_in_cache || blocking(move || crate::verify(&folder)).await.is_ok() {
+        if self.cached.is_none() || blocking(move || crate::verify(&folder)).await.is_ok() {
             return false;
         }
         tracing::warn!("{} is damaged, so it is made again", self.folder.display());

@@ -1,7 +1,8 @@
 use reqwest::Method;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
-use crate::support::{CHAT, Server, ask, error_of, read_until_closed, text_of};
+use crate::support::{CHAT, MESSAGES, Server, ask, error_of, read_until_closed, tealight, text_of};
 
 const KEY: &str = "sk-correct-horse";
 
@@ -37,13 +38,38 @@ async fn every_route_but_health_and_the_page_needs_the_key() {
             for method in [Method::GET, Method::POST] {
                 let response = with(method, path, wrong).await.unwrap();
                 assert_eq!(response.headers()["www-authenticate"], "Bearer", "{path}");
-                assert_eq!(error_of(response, 401).await["code"], "invalid_api_key");
+                let (key, value) = if path.starts_with(MESSAGES) {
+                    ("type", "authentication_error")
+                } else {
+                    ("code", "invalid_api_key")
+                };
+                assert_eq!(error_of(response, 401).await[key], value);
             }
         }
     }
     assert_eq!(server.get("/health").await.status(), 200);
     assert!(!server.logs().contains("model ready"), "a refused request built the engine");
     text_of(with(Method::POST, CHAT, &right).await.unwrap(), 200).await;
+}
+
+#[tokio::test]
+async fn any_key_with_a_listed_digest_is_taken_in_either_header() {
+    let [old, new, empty] = ["old", "new", ""].map(|key| hex::encode(Sha256::digest(key)));
+    let server = Server::start(&["--api-key-sha256", &format!("{}, {new}  -\n", old.to_uppercase())]);
+    for (key, status) in [("old", 200), ("new", 200), ("other", 401), (&*new, 401), ("", 401)] {
+        for (header, value) in [("authorization", format!("Bearer {key}")), ("x-api-key", key.into())] {
+            text_of(
+                server.client.get(server.url("/v1/models")).header(header, value).send().await.unwrap(),
+                status,
+            )
+            .await;
+        }
+    }
+    for digests in ["", " ", "abc", &empty] {
+        let output =
+            tealight().args(["--model", "none"]).env("TEALIGHT_API_KEY_SHA256", digests).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{digests:?}");
+    }
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use image::{DynamicImage, ImageEncoder, Rgb, RgbImage, Rgba, RgbaImage, codecs::
 use serde_json::{Value, json};
 
 use crate::batches::{batch_command, line, results};
-use crate::support::{CHAT, RESPONSES, Server, ask, joined, merged, tealight};
+use crate::support::{CHAT, MESSAGES, RESPONSES, Server, ask, joined, merged, tealight};
 
 const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/vision");
 const TILES: &str = "tealight_image_tiles_total";
@@ -106,6 +106,13 @@ async fn a_picture_reads_the_same_however_it_is_saved() {
     ] {
         assert_eq!(answer(same).await, expected);
     }
+    let source = json!({"type": "base64", "media_type": "image/png", "data": BASE64_STANDARD.encode(file(&upright, Png))});
+    let content = json!([{"type": "image", "source": source}, {"type": "text", "text": "?"}]);
+    let chat = about(&png(&upright), "auto", "?");
+    let message = server
+        .post(MESSAGES, merged(chat.clone(), json!({"messages": [{"role": "user", "content": content}]})))
+        .await;
+    assert_eq!(message["content"][0]["text"], server.answer(chat).await);
     let grey = upright.grayscale();
     assert_eq!(answer(png(&grey)).await, answer(png(&grey.to_rgb8().into())).await);
     let jpeg = file(&upright, Jpeg);

@@ -12,6 +12,7 @@ mod layers;
 mod lifecycle;
 mod limits;
 mod memory;
+mod messages;
 mod overload;
 mod parity;
 mod prompts;

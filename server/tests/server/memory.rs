@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{CHAT, COMPLETIONS, Server, ask, endless};
+use crate::support::{CHAT, COMPLETIONS, MESSAGES, Server, ask, endless};
 
 fn function(memory_mb: &str) -> Server {
     // The sizes in these tests leave room for keys and values in f16.
@@ -64,4 +64,11 @@ async fn a_reply_counts_until_it_has_been_read() {
     server.refusal(COMPLETIONS, body.clone(), 429).await;
     assert!(unread.bytes().await.unwrap().len() > 128 * 128_000);
     assert_eq!(server.send(COMPLETIONS, body).await.status(), 200);
+}
+
+#[tokio::test]
+async fn a_cap_that_is_cut_to_the_context_fits_a_function_whose_memory_sets_the_context() {
+    let server = function("400");
+    server.post(MESSAGES, ask("Hi", json!({"max_tokens": 64_000, "stop_sequences": [" "]}))).await;
+    assert!(server.post("/tokenize", json!({"prompt": ""})).await["max_model_len"].as_u64() < Some(8192));
 }

@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 pub const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
+pub const MESSAGES: &str = "/v1/messages";
 pub const RESPONSES: &str = "/v1/responses";
 /// Only a hang waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(600);
@@ -164,7 +165,7 @@ impl Server {
     pub async fn events(&self, path: &str, body: Value) -> Vec<Value> {
         let response = self.send(path, merged(body, json!({"stream": true}))).await;
         let text = text_of(response, 200).await;
-        assert!(path == RESPONSES || text.ends_with("\n\ndata: [DONE]\n\n"), "{text}");
+        assert!([RESPONSES, MESSAGES].contains(&path) || text.ends_with("\n\ndata: [DONE]\n\n"), "{text}");
         events_in(&text)
     }
 

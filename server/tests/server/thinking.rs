@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::responses::outline;
-use crate::support::{CHAT, RESPONSES, Server, ask, joined, merged, model_folder};
+use crate::support::{CHAT, MESSAGES, RESPONSES, Server, ask, joined, merged, model_folder};
 
 const TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n\
     {{ message.reasoning_content }}{{ message.content }}<|im_end|>\n{% endfor %}\
@@ -46,6 +46,14 @@ async fn a_thinking_model_is_served_with_its_own_defaults() {
     assert!(!plain.is_empty() && plain == server.answer(story(json!({"reasoning_effort": "none"}))).await);
     assert_reasoning_items_return(&server).await;
     assert_budgets_hold(&server).await;
+    assert_eq!(server.post(MESSAGES, story(json!({}))).await["content"][0]["text"], plain);
+    let thinking = story(
+        json!({"thinking": {"type": "enabled", "budget_tokens": 16}, "max_tokens": 32, "min_tokens": 32}),
+    );
+    let (whole, events) =
+        (server.post(MESSAGES, thinking.clone()).await, server.events(MESSAGES, thinking).await);
+    assert_eq!(joined(&events, "/content_block/type"), "thinkingtext");
+    assert_eq!(joined(&events, "/delta/thinking"), whole["content"][0]["thinking"]);
 
     let server = Server::start(&[&flags[..], &["--reasoning-effort", "none"]].concat());
     assert_eq!(server.answer(story(json!({}))).await, plain);

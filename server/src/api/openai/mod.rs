@@ -6,7 +6,7 @@ pub mod completions;
 pub mod decisions;
 pub mod encoders;
 mod error;
-mod fields;
+pub(super) mod fields;
 pub mod logprobs;
 pub mod models;
 mod reply;

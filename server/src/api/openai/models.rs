@@ -30,22 +30,18 @@ pub struct ModelCard {
     max_model_len: Option<usize>,
 }
 
-/// The language model, and then the encoders.
-async fn cards(app: &App, cx: &RequestContext) -> Result<Vec<ModelCard>, Error> {
-    let card = |Served { name, context }| ModelCard {
-        id: name,
-        object: "model",
-        created: app.started.as_second(),
-        owned_by: "tealight",
-        max_model_len: context,
-    };
-    Ok(app.models.served(cx).await?.into_iter().map(card).collect())
+impl ModelCard {
+    fn new(app: &App, Served { name, context, .. }: Served) -> Self {
+        let created = app.started.as_second();
+        Self { id: name, object: "model", created, owned_by: "tealight", max_model_len: context }
+    }
 }
 
 /// List the served models
 #[utoipa::path(get, path = "/v1/models", responses((status = 200, description = "The models", body = ModelList)))]
 pub async fn list_models(State(app): State<Arc<App>>, cx: RequestContext) -> Result<Json<ModelList>, Error> {
-    Ok(Json(ModelList { object: "list", data: cards(&app, &cx).await? }))
+    let data = app.models.served(&cx).await?.into_iter().map(|model| ModelCard::new(&app, model)).collect();
+    Ok(Json(ModelList { object: "list", data }))
 }
 
 /// Describe the served model
@@ -57,7 +53,5 @@ pub async fn get_model(
     id: Result<Path<String>, PathRejection>,
 ) -> Result<Json<ModelCard>, Error> {
     let Path(id) = id.map_err(|rejection| Error::invalid("model", rejection.body_text()))?;
-    let cards = cards(&app, &cx).await?;
-    let not_found = Error::model_not_found(&id, cards.first().map_or("none", |card| &card.id));
-    cards.into_iter().find(|card| card.id == id).map(Json).ok_or(not_found)
+    Ok(Json(ModelCard::new(&app, app.models.find(&cx, &id).await?)))
 }

@@ -141,8 +141,10 @@ impl<'a> Planner<'a> {
         let room = self.context.saturating_sub(prompt_tokens);
         // At least one token is asked for, so that a prompt that fills the context is an overflow.
         let least = self.options.min_tokens.max(1);
-        let default = self.model.options.default_max_tokens.get().min(room).max(least);
-        let max_tokens = self.options.max_tokens.unwrap_or(default);
+        let max_tokens = match self.options.max_tokens {
+            Some(cap) if !self.options.cuts_cap_to_context => cap,
+            cap => cap.unwrap_or(self.model.options.default_max_tokens.get()).min(room).max(least),
+        };
         if max_tokens > room {
             let overflow = SubmitError::ContextOverflow { limit: self.context, prompt_tokens, max_tokens };
             return Err(refusal::of_submit(overflow, self.options.names));

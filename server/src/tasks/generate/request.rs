@@ -29,6 +29,8 @@ pub struct Batch {
 #[derive(Default)]
 pub struct Options {
     pub max_tokens: Option<usize>,
+    /// Whether a `max_tokens` past the context is lowered, and not refused.
+    pub cuts_cap_to_context: bool,
     pub min_tokens: usize,
     /// Answers for each prompt.
     pub choices: Option<usize>,

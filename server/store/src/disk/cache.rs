@@ -2,6 +2,7 @@
 //!
 //! Each thing cached has a slot. `SLOT/VERSION/` is a finished folder with a manifest: it appears by a
 //! rename, never changes and is read with no lock. `SLOT/partial/` belongs to whoever holds `SLOT/lock`.
+//! The slot's own date is that of its last use.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -11,8 +12,8 @@ use crate::disk::task::blocking;
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::{Check, MANIFEST_FILE, Manifest};
 
-const LOCK: &str = "lock";
-const PARTIAL: &str = "partial";
+pub(super) const LOCK: &str = "lock";
+pub(super) const PARTIAL: &str = "partial";
 const MAX_LABEL_CHARS: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -49,20 +50,22 @@ pub struct Staging {
 }
 
 impl Cache {
-    /// `label` is for people who look at the cache; `kind` and `id` tell slots apart.
-    pub fn slot(&self, label: &str, kind: &str, id: &str) -> Slot {
-        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
-        let label: String = label.chars().map(plain).take(MAX_LABEL_CHARS).collect();
-        Slot { cache: self.clone(), path: self.root.join(format!("{kind}--{label}--{id}")) }
+    /// `name` is for people who look at the cache; `kind` and `id` tell slots apart.
+    pub fn slot(&self, name: &str, kind: &str, id: &str) -> Slot {
+        Slot { cache: self.clone(), path: self.root.join(format!("{kind}--{}--{id}", label(name))) }
+    }
+
+    /// Each is checked, because the cache may have been pointed at a folder of other things.
+    pub(super) fn slots(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let named = entries.filter(|entry| entry.file_name().to_string_lossy().matches("--").count() >= 2);
+        named.map(|entry| entry.path()).filter(|slot| slot.join(LOCK).exists())
     }
 
     /// Clears what killed processes left, in every slot that nobody is filling.
-    fn sweep(&self) {
-        for slot in fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path()) {
-            // The name is checked because the cache may have been pointed at a folder of other things.
-            let ours = slot.file_name().is_some_and(|name| name.to_string_lossy().matches("--").count() >= 2);
-            if ours
-                && slot.join(PARTIAL).exists()
+    pub(super) fn sweep(&self) {
+        for slot in self.slots() {
+            if slot.join(PARTIAL).exists()
                 && let Ok(lock) = File::options().write(true).open(slot.join(LOCK))
                 && lock.try_lock().is_ok()
             {
@@ -87,7 +90,14 @@ impl Slot {
             // This spares the next start, unless the cache is read-only.
             File::open(path.join(MANIFEST_FILE)).and_then(|file| file.set_modified(SystemTime::now())).ok();
         }
+        File::open(&self.path).and_then(|slot| slot.set_modified(SystemTime::now())).ok();
         Some(Stored { path, manifest })
+    }
+
+    /// The slot of this name in another folder, which is not kept.
+    pub fn moved_to(&self, root: &Path) -> Self {
+        let path = root.join(self.path.file_name().unwrap_or_default());
+        Self { cache: Cache { root: root.into(), durable: false }, path }
     }
 
     /// Waits for any other process that is filling the slot, then yields its work or the right to do it.
@@ -136,6 +146,11 @@ impl Slot {
         let path = self.path.join(LOCK);
         lock(File::create(&path).writing(&path)?, &self.path)
     }
+}
+
+pub(super) fn label(name: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
+    name.chars().map(plain).take(MAX_LABEL_CHARS).collect()
 }
 
 /// The system releases the lock when the file is closed or its process dies.

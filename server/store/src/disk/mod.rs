@@ -2,4 +2,5 @@
 
 pub mod blocks;
 pub mod cache;
+pub mod inventory;
 pub mod task;

@@ -45,7 +45,12 @@ impl Destination {
         Ok(destination)
     }
 
-    /// Copies `pack`. Openings, if given, replace those that it has.
+    /// A pack that is made here need not be copied.
+    pub fn workshop(&self) -> PathBuf {
+        self.partial.join("workshop")
+    }
+
+    /// Moves or copies `pack`. Openings, if given, replace those that it has.
     pub fn fill(
         self,
         pack: &Prepared,
@@ -53,7 +58,8 @@ impl Destination {
         kv_precision: Option<KvPrecision>,
     ) -> Result<Manifest> {
         let (model, original) = (&pack.name, Manifest::read(&pack.folder.join(MANIFEST_FILE))?);
-        require_space(&self.path, original.size())?;
+        let is_own = pack.folder.starts_with(self.workshop());
+        require_space(&self.path, if is_own { 0 } else { original.size() })?;
         let mut entries = original.entries().to_vec();
         entries.retain(|entry| match entry.path.as_str() {
             WEIGHTS_PACK | PROMPT_PACK => true,
@@ -61,7 +67,8 @@ impl Destination {
             _ => false,
         });
         for entry in &entries {
-            entry.copy(&pack.folder.join(&entry.path), &self.partial.join(&entry.path))?;
+            let (from, to) = (pack.folder.join(&entry.path), self.partial.join(&entry.path));
+            if is_own { fs::rename(from, &to).writing(&to) } else { entry.copy(&from, &to) }?;
         }
         if !openings.is_empty() {
             bake(model, &self.partial, openings, kv_precision)?;

@@ -86,11 +86,7 @@ impl Store {
     }
 
     /// For a command, which has the time to hash what the cache gives it.
-    pub(crate) async fn intact_pack(
-        &self,
-        source: &Source,
-        precision: Option<WeightPrecision>,
-    ) -> Result<Prepared> {
+    pub async fn intact_pack(&self, source: &Source, precision: Option<WeightPrecision>) -> Result<Prepared> {
         let prepare = || self.prepare(source, precision, async |_| Ok(()));
         let pack = prepare().await?;
         if pack.discard_if_damaged().await { prepare().await } else { Ok(pack) }
@@ -98,6 +94,11 @@ impl Store {
 
     fn pack_slot(&self, folder: &Folder, recipe: &Recipe) -> Result<Slot> {
         Ok(self.cache.slot(&folder.name()?, &recipe.kind(), &folder.place()))
+    }
+
+    async fn claim_pack(&self, slot: Slot, version: &str) -> Result<Claim> {
+        let workshop = self.workshop.as_ref().filter(|_| slot.find(version, Check::Sizes).is_none());
+        workshop.map(|folder| slot.moved_to(folder)).unwrap_or(slot).claim(version, Check::Sizes).await
     }
 
     async fn pack_folder<F: Future<Output = Result<()>>>(
@@ -109,8 +110,7 @@ impl Store {
         folder.check(Check::Sizes)?;
         let (name, fingerprint) = (folder.name()?, folder.fingerprint()?);
         let staging =
-            match self.pack_slot(&folder, &recipe)?.claim(&recipe.version(&fingerprint), Check::Sizes).await?
-            {
+            match self.claim_pack(self.pack_slot(&folder, &recipe)?, &recipe.version(&fingerprint)).await? {
                 Claim::Stored(stored) => return Ok(stored),
                 Claim::Vacant(staging) => staging,
             };
@@ -136,7 +136,7 @@ impl Store {
         vet: impl Fn(Forecast) -> F,
     ) -> Result<(Stored, Duration)> {
         let slot = remote.slot(&self.cache, &recipe.kind());
-        let staging = match slot.claim(&recipe.version(ONLY_VERSION), Check::Sizes).await? {
+        let staging = match self.claim_pack(slot, &recipe.version(ONLY_VERSION)).await? {
             Claim::Stored(stored) => return Ok((stored, Duration::ZERO)),
             Claim::Vacant(staging) => staging,
         };

@@ -127,7 +127,8 @@ impl RemoteModel {
         };
         require_space(staging.path(), manifest.size())?;
         let remote = self.connect(&store.throttling).await?;
-        tracing::info!(model = manifest.model, "downloading {}", DecimalBytes(manifest.size()));
+        let (size, cache) = (DecimalBytes(manifest.size()), store.cache_dir().display());
+        tracing::info!(model = manifest.model, "downloading {size} to {cache}");
         let is_weights = |entry: &Entry| layout::is_weights(&entry.path) || layout::is_gguf(&entry.path);
         let (weights, others) = manifest.entries().iter().cloned().partition(is_weights);
         download(&remote, others, staging.path()).await?;

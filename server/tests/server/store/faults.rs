@@ -105,7 +105,7 @@ async fn a_server_tries_a_failed_load_again() {
 #[tokio::test]
 async fn a_damaged_cache_mends_itself() {
     let scene = Scene::new().await;
-    let expected = scene.pack(HUB_ID).await;
+    let expected = scene.pull_and_pack(HUB_ID).await;
     edit(&scene.cached("weights.pack")[0], |bytes| bytes.truncate(1000));
     edit(&scene.cached(WEIGHTS)[0], |bytes| bytes[100_000] ^= 1);
     assert_eq!(scene.pack(HUB_ID).await, expected);
@@ -162,7 +162,7 @@ async fn leftovers_of_a_killed_download_are_cleared_by_any_later_one() {
     scene.origin.stalled.notified().await;
     child.kill().await.unwrap();
     assert_eq!(scene.cached(&format!("partial/{WEIGHTS}")).len(), 1);
-    let expected = scene.pack("model").await;
+    let expected = scene.pull_and_pack("model").await;
     assert!(scene.cached("partial").is_empty());
     assert_eq!(scene.pack(HUB_ID).await, expected);
 }
@@ -231,7 +231,7 @@ async fn a_disk_that_fills_midway_is_reported_and_left_clean() {
 async fn a_read_only_cache_gives_what_it_has_and_says_why_it_cannot_take_more() {
     const NOBODY: u32 = 65534;
     let scene = Scene::new().await;
-    let expected = scene.pack(HUB_ID).await;
+    let expected = scene.pull_and_pack(HUB_ID).await;
     // Permissions do not bind root, and another user may be unable to reach the build folder.
     let is_root = rustix::process::geteuid().is_root();
     let program = if is_root { scene.path("tealight") } else { BINARY.into() };
@@ -241,18 +241,15 @@ async fn a_read_only_cache_gives_what_it_has_and_says_why_it_cannot_take_more() 
     run("/bin/cp", &[BINARY, "tealight"]).await;
     run("/bin/chmod", &["-R", "a=rX", "cache"]).await;
     fs::set_permissions(scene.folder.path(), Permissions::from_mode(0o777)).unwrap();
-    let pack = async |precision| {
+    let attempt = async |arguments: String| {
         let mut command = scene.launch(&program);
         if is_root {
             command.uid(NOBODY);
         }
-        command
-            .args(["pack", "--model", HUB_ID, "--precision", precision, "--out", precision])
-            .output()
-            .await
-            .unwrap()
+        command.args(arguments.split(' ')).output().await.unwrap()
     };
-    let (cached, uncached) = (pack("q8").await, pack("f32").await);
+    let cached = attempt(format!("pack --model {HUB_ID} --out q8")).await;
+    let uncached = attempt(format!("pull {HUB_ID} --precision f32")).await;
     run("/bin/chmod", &["-R", "u+w", "."]).await;
     success(cached);
     assert_eq!(scene.read_json("q8/manifest.json")["files"], expected);

@@ -82,7 +82,7 @@ async fn a_gguf_file_gives_its_originals_weights_from_every_place() {
     fs::write(scene.path("model/manifest.json"), &pinned).unwrap();
     for source in ["model/tiny.gguf", &format!("{HUB_ID}:{FILE}"), "pinned.json", S3_URL] {
         fs::remove_dir_all(scene.path("cache")).unwrap();
-        let weights = scene.pack(source).await[1].take();
+        let weights = scene.pull_and_pack(source).await[1].take();
         assert_eq!((&weights["path"], &weights), (&"weights.pack".into(), &original[1]), "{source}");
     }
 }
@@ -104,8 +104,8 @@ async fn files_side_by_side_are_cached_apart() {
     convert(&scene, "q6.gguf", "llama", GgmlDType::Q6K);
     for place in ["model/", "tests/tiny:"] {
         assert_ne!(
-            scene.pack(&format!("{place}q4.gguf")).await,
-            scene.pack(&format!("{place}q6.gguf")).await
+            scene.pull_and_pack(&format!("{place}q4.gguf")).await,
+            scene.pull_and_pack(&format!("{place}q6.gguf")).await
         );
     }
     assert_eq!(scene.cached("weights.pack").len(), 4);

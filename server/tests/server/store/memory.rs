@@ -70,7 +70,7 @@ async fn a_function_packs_without_error_feedback_and_keeps_that_pack_apart() {
     let server = Server::spawn(function(&scene, 512, "--model model --precision q6").as_std_mut());
     server.post(CHAT, question()).await;
     server.wait_for_log("with error feedback");
-    scene.pack("model --precision q6").await;
+    scene.succeeds("pull model --precision q6").await;
     let packs = Vec::from_iter(scene.cached("weights.pack").iter().map(|pack| fs::read(pack).unwrap()));
     assert!(packs.len() == 2 && packs[0] != packs[1]);
 }

@@ -1,11 +1,13 @@
 //! The model store, through the commands and the server, on a tiny model and a loopback origin.
 
 mod adapters;
+mod cache;
 mod faults;
 mod gguf;
 mod inspect;
 mod logins;
 mod memory;
+mod names;
 mod origin;
 mod packs;
 mod sebs;
@@ -84,6 +86,12 @@ impl Scene {
         self.succeeds(&format!("pack --model {source} --out out")).await;
         self.succeeds("verify out").await;
         self.read_json("out/manifest.json")["files"].take()
+    }
+
+    /// The same, with a pack left in the cache.
+    async fn pull_and_pack(&self, source: &str) -> Value {
+        self.succeeds(&format!("pull {source}")).await;
+        self.pack(source).await
     }
 
     /// The hashes of a pack of `model/` made with another cache.

@@ -35,7 +35,7 @@ async fn what_a_folders_files_show_stops_the_start() {
 #[tokio::test]
 async fn options_that_a_local_or_cached_model_cannot_meet_stop_the_start() {
     let scene = Scene::new().await;
-    scene.pack(HUB_ID).await;
+    scene.pull_and_pack(HUB_ID).await;
     for source in ["model", "out", HUB_ID] {
         let refusal = scene.refuses_to_start(&format!("--model {source} --max-model-len 2000")).await;
         assert_says(&refusal, &["2000", "1024", "--max-model-len"]);

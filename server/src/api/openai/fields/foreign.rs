@@ -52,11 +52,19 @@ pub trait HasForeign {
 }
 
 /// A request's own fields, read in the same pass as the foreign ones are looked for.
-pub struct Screened<T>(Result<T, Error>);
+pub struct Screened<T> {
+    own: T,
+    refusals: Vec<Error>,
+}
 
 impl<T> Screened<T> {
     pub fn accept(self) -> Result<T, Error> {
-        self.0
+        self.accept_with(None)
+    }
+
+    /// For a dialect in which `field` is at home.
+    pub fn accept_with(self, field: Option<&str>) -> Result<T, Error> {
+        self.refusals.into_iter().find(|refusal| refusal.field() != field).map_or(Ok(self.own), Err)
     }
 }
 
@@ -76,9 +84,9 @@ impl<'de, T: Deserialize<'de> + HasForeign> Visitor<'de> for Object<T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
-        let mut screen = Screen { entries, foreign: T::FOREIGN, verdict: Ok(()) };
+        let mut screen = Screen { entries, foreign: T::FOREIGN, refusals: Vec::new() };
         let own = T::deserialize(MapAccessDeserializer::new(&mut screen))?;
-        Ok(Screened(screen.verdict.map(|()| own)))
+        Ok(Screened { own, refusals: screen.refusals })
     }
 }
 
@@ -86,7 +94,7 @@ impl<'de, T: Deserialize<'de> + HasForeign> Visitor<'de> for Object<T> {
 struct Screen<A> {
     entries: A,
     foreign: &'static [Foreign],
-    verdict: Result<(), Error>,
+    refusals: Vec<Error>,
 }
 
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for Screen<A> {
@@ -101,8 +109,8 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Screen<A> {
                 return seed.deserialize(key.into_deserializer()).map(Some);
             };
             let value = self.entries.next_value()?;
-            if self.verdict.is_ok() {
-                self.verdict = refuse(&key, !neutral.admits(&value), remedy);
+            if self.refusals.iter().all(|refusal| refusal.field() != Some(&key)) {
+                self.refusals.extend(refuse(&key, !neutral.admits(&value), remedy).err());
             }
         }
         Ok(None)

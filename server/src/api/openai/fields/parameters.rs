@@ -1,4 +1,4 @@
-//! The fields that chat, completions and responses share.
+//! The fields that every route that generates shares.
 
 use std::collections::BTreeMap;
 
@@ -219,8 +219,11 @@ fn stop_strings(stop: Option<Stop>) -> Result<Vec<String>, Error> {
         Some(Stop::One(stop)) => vec![stop],
         Some(Stop::Many(stops)) => stops,
     };
-    limits::check("stop", stops.len(), limits::STOPS, "strings")?;
+    check_stops("stop", &stops).map(|()| stops)
+}
+
+pub fn check_stops(param: &str, stops: &[String]) -> Result<(), Error> {
+    limits::check(param, stops.len(), limits::STOPS, "strings")?;
     let longest = stops.iter().map(String::len).max().unwrap_or(0);
-    limits::check("stop", longest, limits::STOP_BYTES, "bytes in one string")?;
-    Ok(stops)
+    limits::check(param, longest, limits::STOP_BYTES, "bytes in one string")
 }
