@@ -48,6 +48,9 @@ pub struct Cli {
     /// File name for the result of a run given by flags
     #[arg(long, value_name = "NAME", conflicts_with = "workload")]
     pub result_filename: Option<String>,
+    /// Make every run this many times, with the engines in turns, and give each figure an interval
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    pub repeat: u16,
     /// Show no progress bar
     #[arg(long, alias = "disable-tqdm")]
     pub no_progress: bool,
@@ -90,20 +93,15 @@ impl Cli {
         let Self { cold, selection, .. } = self;
         let (no_file, no_profile) = (self.workload.is_none(), cold.profiles.is_empty());
         let mut runs = plans.iter().flat_map(|plan| &plan.runs);
-        let no_restart = no_profile && !runs.any(|run| matches!(run.kind, Kind::Startup { .. }));
-        let no_price = no_profile || !engines.iter().any(Engine::has_price);
+        let only_startups = runs.all(|run| matches!(run.kind, Kind::Startup { .. }));
+        let no_price = !engines.iter().any(Engine::has_price);
         let options = [
             ("--select or TEST_SELECTOR", selection.select.is_some() && no_file, "it needs --workload"),
             ("--select-model", selection.select_model.is_some() && no_file, "it needs --workload"),
             ("--result-filename", self.result_filename.is_some() && !no_profile, "profiles name their files"),
             ("--cold-rounds", cold.cold_rounds.is_some() && no_profile, "it needs --cold-start"),
-            ("--memory-mb", cold.memory_mb.is_some() && no_profile, "it needs --cold-start"),
-            (
-                "--architecture",
-                cold.architecture.is_some() && no_price,
-                "it needs --cold-start and --memory-mb",
-            ),
-            ("--lambda-function", cold.lambda_function.is_some() && no_restart, "it needs --cold-start"),
+            ("--memory-mb", cold.memory_mb.is_some() && only_startups, "a startup test has no cost"),
+            ("--architecture", cold.architecture.is_some() && no_price, "it needs --memory-mb"),
         ];
         let ignored = options.into_iter().filter(|(_, is_ignored, _)| *is_ignored);
         ignored.map(|(option, _, why)| format!("warning: {option} is ignored: {why}")).collect()

@@ -1,6 +1,7 @@
 //! The main command: plan every run, then measure engine after engine.
 
 use std::collections::HashSet;
+use std::iter::repeat;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -42,7 +43,9 @@ pub fn run(cli: &Cli) -> Result<Status> {
     // Found now, this costs no measurement.
     tempfile::tempfile_in(folder).with_context(|| format!("cannot write to {}", folder.display()))?;
     host::allow_many_connections();
-    let mut sweep = Sweep { cli, library: Library::default(), results: Vec::new(), failed: false };
+    let repeat_group = (cli.repeat > 1).then(|| format!("{:016x}", rand::random::<u64>()));
+    let mut sweep =
+        Sweep { cli, repeat_group, library: Library::default(), results: Vec::new(), failed: false };
     let runtime = tokio::runtime::Runtime::new()?;
     let interrupted = runtime.block_on(sweep.measure_all(&engines, &plans))?;
     // After Ctrl-C a thread may still be writing prompts that nobody wants.
@@ -73,6 +76,8 @@ fn plan(cli: &Cli, workload: Option<&Workload>, engine: &Engine) -> Result<Plan>
 
 struct Sweep<'a> {
     cli: &'a Cli,
+    /// Tells this command's repeats from another's.
+    repeat_group: Option<String>,
     library: Library,
     results: Vec<RunResult>,
     failed: bool,
@@ -86,12 +91,16 @@ impl Sweep<'_> {
         let mut signals = kinds.into_iter().map(signal).collect::<Result<Vec<_>, _>>()?;
         let mut stop =
             futures_util::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv())));
-        for (engine, plan) in engines.iter().zip(plans).filter(|(_, plan)| !plan.runs.is_empty()) {
+        let planned = || engines.iter().zip(plans).filter(|(_, plan)| !plan.runs.is_empty());
+        // Engines take turns, so that a machine that slows down is unfair to none.
+        for (round, (engine, plan)) in (0..self.cli.repeat).flat_map(|round| repeat(round).zip(planned())) {
+            let in_round = |run: &Run| Run { variant: run.variant.in_round(round), ..run.clone() };
+            let runs = Vec::from_iter(plan.runs.iter().map(in_round));
             let mut server = None;
             let measure = async {
                 let server =
                     server.insert(Server::new(engine, &self.cli.target, &self.cli.result_dir).await?);
-                self.measure_engine(server, &plan.runs).await
+                self.measure_engine(server, &runs).await
             };
             let outcome = tokio::select! {
                 biased;
@@ -131,7 +140,8 @@ impl Sweep<'_> {
 
     async fn measure_run(&mut self, server: &mut Server<'_>, run: &Run) -> Result<()> {
         let progress = self.progress_bar(run)?;
-        let figures = measure::run(run, server, &mut self.library, &progress).await?;
+        let mut figures = measure::run(run, server, &mut self.library, &progress).await?;
+        figures.extend(self.repeat_group.clone().map(|group| ("repeat_group".into(), group.into())));
         progress.finish_and_clear();
         let result = report::save(run, server, figures, &self.cli.result_dir)?;
         report::print_run(&result);

@@ -4,6 +4,6 @@ mod cost;
 mod function;
 mod signer;
 
-pub use cost::{Architecture, Sandbox};
+pub use cost::{Architecture, Sandbox, Work};
 pub use function::Function;
 pub use signer::Signer;

@@ -2,6 +2,7 @@
 
 mod corpus;
 mod records;
+mod served;
 mod synthetic;
 mod tokenizer;
 
@@ -14,9 +15,11 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use corpus::Corpus;
+use served::Served;
 pub use tokenizer::Tokenizer;
 
 use crate::Skip;
+use crate::backend::Client;
 use crate::protocol::Protocol;
 use crate::workload::{Data, DatasetName, Params};
 
@@ -42,6 +45,13 @@ pub struct Variant {
 impl Variant {
     pub fn new(test: usize, run: usize) -> Self {
         Self { test, run, warmup: false }
+    }
+
+    /// For a repeat of the whole sweep, counted from 0.
+    pub fn in_round(self, round: u16) -> Self {
+        /// A hundred rates by a hundred concurrencies.
+        const MOST_RUNS: usize = 10_000;
+        Self { run: self.run + usize::from(round) * MOST_RUNS, ..self }
     }
 
     pub fn warmup(self) -> Self {
@@ -98,12 +108,34 @@ pub struct Source {
 }
 
 impl Library {
-    pub async fn open(&mut self, params: &Params, model: &str) -> Result<Source> {
-        let corpus = match params.data.dataset_name {
-            DatasetName::Random | DatasetName::RandomRerank | DatasetName::PrefixRepetition => None,
-            _ => Some(self.corpus(&params.data)?),
+    /// Finds what is missing, as far as that needs no server. It returns a lack that the server may make up for.
+    pub async fn check(&mut self, params: &Params) -> Result<Option<anyhow::Error>> {
+        self.corpus_if_any(&params.data)?;
+        match (&params.tokenizer, &params.model) {
+            (Some(source), _) => self.tokenizer(source).await.map(|_| None),
+            (None, Some(model)) => Ok(self.tokenizer(model).await.err()),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// Unless a tokenizer is named, the server's stands in for one that cannot be had.
+    pub async fn open(&mut self, params: &Params, model: &str, client: &Client) -> Result<Source> {
+        let corpus = self.corpus_if_any(&params.data)?;
+        let tokenizer = match self.tokenizer(params.tokenizer.as_deref().unwrap_or(model)).await {
+            Err(absent) if absent.is::<Skip>() && params.tokenizer.is_none() => {
+                let served = Tokenizer::of_server(Served::new(client, params, model));
+                served.map_err(|error| Skip(format!("{absent}. The server's failed too: {error:#}")))?.into()
+            }
+            own => own?,
         };
-        Ok(Source { corpus, tokenizer: self.tokenizer(params.tokenizer.as_deref().unwrap_or(model)).await? })
+        Ok(Source { corpus, tokenizer })
+    }
+
+    fn corpus_if_any(&mut self, data: &Data) -> Result<Option<Arc<Corpus>>> {
+        match data.dataset_name {
+            DatasetName::Random | DatasetName::RandomRerank | DatasetName::PrefixRepetition => Ok(None),
+            _ => self.corpus(data).map(Some),
+        }
     }
 
     fn corpus(&mut self, data: &Data) -> Result<Arc<Corpus>> {

@@ -16,11 +16,13 @@ use load::Batch;
 use metrics::Outcome;
 use stats::Sample;
 
+use crate::aws::Sandbox;
 use crate::backend::Requests;
 use crate::dataset::{Library, Prompt, Source, Variant};
 use crate::engine::Server;
 use crate::json::{Fields, fields};
 use crate::run::Run;
+use crate::text;
 use crate::workload::Kind;
 
 pub async fn run(
@@ -49,6 +51,7 @@ struct Session<'a> {
     server: &'a Server<'a>,
     model: String,
     source: Source,
+    sandbox: Option<Sandbox>,
     progress: &'a ProgressBar,
 }
 
@@ -60,13 +63,15 @@ impl<'a> Session<'a> {
         progress: &'a ProgressBar,
     ) -> Result<Self> {
         // A launch can take minutes, so first find out whether the test has to be skipped.
-        if let Some(model) = run.params.model.as_ref().filter(|_| server.can_restart()) {
-            library.open(&run.params, model).await?;
-        }
-        let launched = server.prepare(run).await?;
+        let doubt = if server.can_restart() { library.check(&run.params).await? } else { None };
+        let launched = server.prepare(run).await.map_err(|error| doubt.unwrap_or(error))?;
         let model = server.model(run).await?;
-        let source = library.open(&run.params, &model).await?;
-        let session = Self { run, server, model, source, progress };
+        let source = library.open(&run.params, &model, &server.client).await?;
+        let sandbox = server.sandbox().await.unwrap_or_else(|error| {
+            text::note(format_args!("warning: the run gets no cost: {error:#}"));
+            None
+        });
+        let session = Self { run, server, model, source, sandbox, progress };
         if launched {
             // Some engines are ready before they have loaded their model.
             session.warm_up(&[cold::first_token_prompt()], None).await;
@@ -99,6 +104,7 @@ impl<'a> Session<'a> {
         if self.run.kind == Kind::Throughput {
             fields.extend(metrics::throughput(&outcomes));
         }
+        fields.extend(self.cost(&outcomes));
         Ok(fields)
     }
 
@@ -125,6 +131,7 @@ impl<'a> Session<'a> {
         }
         let mut fields = fields! {"model_id": self.model, "batch_size": batch_size};
         fields.extend(metrics::counts(&all));
+        fields.extend(self.cost(&all));
         if latencies.is_empty() {
             // No batch was whole, so nothing was measured.
             fields["completed"] = json!(0);
@@ -136,6 +143,11 @@ impl<'a> Session<'a> {
             });
         }
         Ok(fields)
+    }
+
+    fn cost(&self, outcomes: &[Outcome]) -> Fields {
+        let priced = |sandbox: Sandbox| fields! {"sandbox": sandbox, "cost_estimate": sandbox.prices(&metrics::billed(outcomes))};
+        self.sandbox.map(priced).unwrap_or_default()
     }
 
     /// Writing prompts can take many seconds, during which a signal must still be heard.

@@ -37,6 +37,7 @@ pub fn render(results: &[&RunResult]) -> Result<String> {
         "engines": engines,
         "last": results.last().map(|result| &result.fields),
         "overview": tables::overview(results).iter().map(Table::cells).collect::<Vec<_>>(),
+        "cost_note": tables::cost_note(results),
         "terms": tables::TERMS,
         "warnings": results.iter().flat_map(warnings).collect::<Vec<_>>(),
         "tests": tests.iter().map(|runs| test_section(runs, &mut palette)).collect::<Result<Vec<_>>>()?,

@@ -3,6 +3,7 @@
 mod dashboard;
 mod files;
 mod html;
+mod interval;
 mod label;
 mod names;
 mod plots;
@@ -18,6 +19,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use files::Files;
+pub use interval::Interval;
+pub use names::address;
 pub use record::save;
 pub use result::RunResult;
 use table::Table;
@@ -64,6 +67,14 @@ fn save_tables(folder: &Path, stem: &str, tables: &[Table]) -> Result<()> {
     files.replace("md", &markdown.join("\n"))?;
     let records: Vec<_> = tables.iter().flat_map(|table| table.records()).collect();
     files.replace("json", &json::pretty(&records)?)
+}
+
+/// Each run by itself, or with the others that `--repeat` made of it.
+pub fn repeats<'a>(results: &[&'a RunResult]) -> Vec<Vec<&'a RunResult>> {
+    group_by(results, |run| match run.get("repeat_group").as_str() {
+        Some(group) => (group, run.text("engine"), run.planned_stem()),
+        None => ("", "", run.stem.as_str()),
+    })
 }
 
 fn of_kinds<'a>(results: &[&'a RunResult], kinds: &[&str]) -> Vec<&'a RunResult> {

@@ -21,7 +21,7 @@ pub fn name_engines(results: &mut [RunResult]) {
 }
 
 /// A launched engine gets a new port each time, so its address says nothing.
-fn address(result: &RunResult) -> Option<&str> {
+pub fn address(result: &RunResult) -> Option<&str> {
     // The first release's results do not say, but only an engine with a name of its own can be launched.
     let is_named = || !["vllm", result.text("backend")].contains(&result.text("engine"));
     let launched = result.get("launched").as_bool().unwrap_or_else(is_named);

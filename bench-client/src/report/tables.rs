@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{RunResult, Table, group_by, names, of_kinds};
+use super::{Interval, RunResult, Table, group_by, names, of_kinds, repeats};
 
 /// A header, and the key that fills its column.
 type Column = (&'static str, &'static str);
@@ -119,6 +119,33 @@ const OVERVIEW: &[Column] = &[
     ("E2EL (ms)", "median_e2el_ms"),
 ];
 
+const REPEATED: &[Column] = &[
+    ("Total tok/s", "total_token_throughput"),
+    ("Output tok/s", "output_throughput"),
+    ("TTFT (ms)", "median_ttft_ms"),
+    ("TPOT (ms)", "median_tpot_ms"),
+    ("E2EL (ms)", "median_e2el_ms"),
+    ("Batch (s)", "avg_latency"),
+    ("Cold startup (s)", "avg_cold_startup_time"),
+    ("Cold (ms)", "cold/total_ms"),
+];
+
+const COST: &[Column] = &[
+    ("Run", "run_name"),
+    ("MB", "sandbox/memory_mb"),
+    ("At once", "max_concurrent_requests"),
+    ("$/M input tokens", "cost_estimate/dollars_per_million_input_tokens"),
+    ("$/M output tokens", "cost_estimate/dollars_per_million_output_tokens"),
+    ("$/1,000 requests", "cost_estimate/dollars_per_thousand_requests"),
+];
+
+/// What a reader must know before trusting a cost.
+pub fn cost_note(results: &[&RunResult]) -> Option<&'static str> {
+    let note = "Lambda sends an instance one request at a time, and bills each for its own time. Requests that shared a \
+                server here were slower than they would be there, so measure cost with --max-concurrency 1.";
+    (!costs(results).is_empty()).then_some(note)
+}
+
 pub fn nightly(results: &[&RunResult]) -> Table {
     table("Nightly tests", NIGHTLY, results, &["nightly"])
 }
@@ -137,7 +164,29 @@ pub fn overview(results: &[&RunResult]) -> Vec<Table> {
     }
     let online =
         table("Serving (latencies are medians)", OVERVIEW, &groups.concat(), &["nightly", "serving"]);
-    std::iter::once(online).chain(offline(results)).filter(|table| !table.is_empty()).collect()
+    let sums = [repeated(&groups.concat()), costs(&groups.concat())];
+    std::iter::once(online).chain(offline(results)).chain(sums).filter(|table| !table.is_empty()).collect()
+}
+
+fn repeated(results: &[&RunResult]) -> Table {
+    let runs = Vec::from_iter(repeats(results).into_iter().filter(|runs| runs.len() > 1));
+    let is_measured = |(_, key): &&Column| runs.iter().any(|runs| Interval::of(runs, key).is_some());
+    let columns = Vec::from_iter(REPEATED.iter().filter(is_measured));
+    let row = |runs: &Vec<&RunResult>| {
+        let figures =
+            columns.iter().map(|(_, key)| Interval::of(runs, key).map(|figure| figure.to_string()).into());
+        [runs[0].get("run_name").clone(), runs.len().into()].into_iter().chain(figures).collect()
+    };
+    Table {
+        title: "Repeats (means with 95% intervals; where two overlap, the difference may be noise)",
+        headers: ["Run", "Repeats"].into_iter().chain(columns.iter().map(|column| column.0)).collect(),
+        rows: runs.iter().map(row).collect(),
+    }
+}
+
+fn costs(results: &[&RunResult]) -> Table {
+    let priced = Vec::from_iter(results.iter().copied().filter(|run| run.get("cost_estimate").is_object()));
+    table("Cost on Lambda (an estimate)", COST, &priced, &["nightly", "serving", "latency", "throughput"])
 }
 
 fn offline(results: &[&RunResult]) -> [Table; 4] {

@@ -52,9 +52,11 @@ pub fn print_run(result: &RunResult) {
 
 pub fn print_summary(results: &mut [RunResult]) {
     names::name_engines(results);
-    for table in tables::overview(&results.iter().collect::<Vec<_>>()) {
+    let results = Vec::from_iter(&*results);
+    for table in tables::overview(&results) {
         text::say(format_args!("\n{}", table.aligned()));
     }
+    tables::cost_note(&results).into_iter().for_each(text::note);
     if results.iter().any(|result| ["nightly", "serving"].contains(&result.kind())) {
         for (term, meaning) in tables::TERMS {
             text::note(format_args!("  {term}: {meaning}"));

@@ -68,3 +68,54 @@ worse   gone  is missing
     bench.write("text.json", json!({"completed": "9", "output_throughput": "100"}));
     assert!(bench.run("compare text.json new/a.json").expect(2).stderr.contains("no figure to compare"));
 }
+
+#[test]
+fn runs_from_flags_are_matched_by_what_they_ran() {
+    let bench = Bench::new();
+    for (folder, label, prompts) in
+        [("old", "a", 2), ("old", "a", 3), ("new", "b", 3), ("new", "b", 2), ("other", "b", 4)]
+    {
+        // The names differ within one second too.
+        let load =
+            format!("--num-prompts {prompts} --max-concurrency {prompts} --input-len 8 --output-len 4");
+        bench
+            .run(&format!("--base-url $URL --model words {load} --label {label} --result-dir {folder}"))
+            .expect(0);
+    }
+    assert!(
+        bench
+            .run("compare old new --metric completed --threshold 0")
+            .expect(0)
+            .stdout
+            .starts_with("2 figures")
+    );
+    assert!(bench.run("compare old other").expect(2).stderr.contains("no run in common"));
+}
+
+#[test]
+fn a_difference_is_real_only_outside_the_intervals() {
+    let bench = Bench::new();
+    for (folder, figures) in [("old", [90, 100, 110]), ("noisy", [60, 80, 100]), ("slow", [49, 50, 51])] {
+        for (name, repeat) in ["a", "a_run2", "a_run3"].into_iter().zip(1..) {
+            let result = json!({"completed": 1, "repeat": repeat, "repeat_group": folder, "output_throughput": figures[repeat - 1]});
+            bench.write(&format!("{folder}/{name}.json"), result);
+        }
+    }
+    let noise = "noise   a  output_throughput  100.00 ± 24.84 -> 80.00 ± 49.69 (-20.0%)\n";
+    assert!(bench.run("compare old noisy").expect(0).stdout.starts_with(noise));
+    assert!(!bench.run("compare old slow").expect(1).stderr.contains("--repeat"));
+    assert!(bench.run("compare old/a.json slow/a.json").expect(1).stderr.contains("use --repeat"));
+}
+
+#[test]
+fn runs_of_one_load_are_paired_only_where_that_is_clear() {
+    let bench = Bench::new();
+    for (folder, models) in [("old", "ab"), ("one_changed", "ac"), ("both_changed", "cd")] {
+        for (second, model) in models.chars().enumerate() {
+            let result = json!({"completed": 1, "test_kind": "serving", "request_rate": 1, "model_id": model, "output_throughput": 9});
+            bench.write(&format!("{folder}/{folder}-20260101-00000{second}.json"), result);
+        }
+    }
+    assert!(bench.run("compare old one_changed").expect(0).stderr.contains(r#"model_id "b" -> "c""#));
+    bench.run("compare old both_changed").expect(2);
+}

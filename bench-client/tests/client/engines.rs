@@ -133,3 +133,40 @@ fn ctrl_c_stops_the_engine() {
     interrupt(command, || bench.path("results/e_a_qps_inf.json").exists()).expect(130);
     assert_eq!(launches(&bench, "e").len(), 1);
 }
+
+#[test]
+fn repeats_alternate_the_engines_and_every_run_has_a_cost() {
+    let bench = Bench::timed(5, 5);
+    let engine = |name| {
+        format!(
+            "[[engine]]\nname = '{name}'\nurl = '{}'\nparameters = {{ served_model_name = '{name}' }}\n",
+            bench.server.url
+        )
+    };
+    bench.write("engines.toml", engine("a") + &engine("b"));
+    let flags = "--model words --input-len 8 --output-len 4 --num-prompts 1 --result-filename run";
+    let stdout =
+        bench.run(&format!("--engines engines.toml {flags} --repeat 2 --memory-mb 2048")).expect(0).stdout;
+    let bodies = bench.bodies();
+    assert_eq!(Vec::from_iter(bodies.iter().map(|body| &body["model"])), ["a", "b", "a", "b"]);
+    assert!(bodies[0]["prompt"] == bodies[1]["prompt"] && bodies[0]["prompt"] != bodies[2]["prompt"]);
+    assert_eq!(stdout.lines().filter(|line| line.contains(" ± ")).count(), 2, "{stdout}");
+
+    let result = bench.json("results/b_run_run2.json");
+    let expected = result["mean_e2el_ms"].as_f64().unwrap() * 2.0 * 0.000_016_666_7 + 0.0002;
+    assert!(
+        (result["cost_estimate"]["dollars_per_thousand_requests"].as_f64().unwrap() - expected).abs() < 1e-9
+    );
+    let report = bench.read("results/report.html");
+    assert!(report.contains("M output tokens") && report.contains("one request at a time"));
+}
+
+#[test]
+fn the_servers_tokenizer_stands_in_for_a_missing_one() {
+    let bench = Bench::new();
+    bench.run("--base-url $URL --input-len 40 --output-len 2 --num-prompts 2").expect(0);
+    let prompts =
+        Vec::from_iter(bench.bodies().iter().map(|body| body["prompt"].as_str().unwrap().to_owned()));
+    assert!(prompts[0].len() == 40 && prompts[1].len() == 40 && prompts[0] != prompts[1], "{prompts:?}");
+    bench.run("--base-url $URL --input-len 40 --tokenizer absent").expect(1);
+}

@@ -39,8 +39,7 @@ fn each_flag_without_an_effect_is_named() {
         ("--cold-start test", "--result-filename a.json"),
         ("--cold-start test", "--architecture arm64"),
         ("", "--cold-rounds 3"),
-        ("", "--memory-mb 512"),
-        ("", "--lambda-function f"),
+        ("--workload startup.json", "--memory-mb 512"),
         ("", "--select-model m"),
     ];
     for (setting, flag) in cases {

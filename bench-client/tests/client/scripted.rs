@@ -55,7 +55,21 @@ pub fn router(script: Arc<Script>) -> Router {
         .route("/v2/models/ensemble/generate_stream", post(generate))
         .route("/v1/embeddings", post(generate))
         .route("/v1/rerank", post(generate))
+        .route("/tokenize", post(tokenize))
+        .route("/detokenize", post(detokenize))
         .with_state(script)
+}
+
+/// The listed model has a token for each byte.
+async fn tokenize(Json(body): Json<Value>) -> Result<Json<Value>, StatusCode> {
+    let text = body["prompt"].as_str().filter(|_| body["model"] == "listed").ok_or(StatusCode::NOT_FOUND)?;
+    Ok(Json(json!({"tokens": text.as_bytes()})))
+}
+
+async fn detokenize(Json(mut body): Json<Value>) -> Json<Value> {
+    Json(
+        json!({"prompt": String::from_utf8(serde_json::from_value(body["tokens"].take()).unwrap()).unwrap()}),
+    )
 }
 
 /// An event's data, and the number of the token that it comes with; `None` is at once.

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Sample;
 use super::load::Record;
+use crate::aws::Work;
 use crate::backend::{Failure, FailureKind};
 use crate::dataset::{Prompt, Tokenizer};
 use crate::json::{Fields, fields};
@@ -99,6 +100,19 @@ fn token_totals(outcomes: &[Outcome]) -> (usize, usize) {
     answered(outcomes).fold((0, 0), |(input, output), (outcome, answer)| {
         (input + outcome.input_tokens, output + answer.output_tokens)
     })
+}
+
+/// Lambda bills each request for its own time, however many run at once.
+pub fn billed(outcomes: &[Outcome]) -> Work {
+    let (input_tokens, output_tokens) = token_totals(outcomes);
+    let mut work = Work { input_tokens, output_tokens, ..Work::default() };
+    for (_, answer) in answered(outcomes) {
+        let reading = answer.ttft().unwrap_or(answer.e2el);
+        work.requests += 1;
+        work.input_seconds += reading;
+        work.output_seconds += answer.e2el - reading;
+    }
+    work
 }
 
 /// From the start of the schedule to the last finish.

@@ -1,11 +1,14 @@
 //! `bench-client compare`: finds regressions between two sets of results.
 
+mod pairing;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use crate::report::RunResult;
+use self::pairing::{Repeats, counterpart, latest};
+use crate::report::{Interval, RunResult};
 use crate::workload::within;
 use crate::{Status, text};
 
@@ -40,7 +43,7 @@ const RATES: [&str; 4] = ["throughput", "goodput", "_per_s", "completed"];
 pub struct Options {
     /// The baseline: a result file, or a folder of them
     old: PathBuf,
-    /// The results to judge. Runs in folders are matched by name, and the latest of a name counts
+    /// The results to judge. Runs in folders are matched by name, or else by what they ran
     new: PathBuf,
     /// How much worse a metric may get
     #[arg(long, value_name = "PERCENT", default_value_t = 10.0, value_parser = within(0.0, 1e6))]
@@ -54,6 +57,8 @@ pub struct Options {
 struct Tally {
     compared: usize,
     regressions: usize,
+    /// Whether a difference was reported that may be noise.
+    has_single_runs: bool,
 }
 
 impl Tally {
@@ -78,86 +83,69 @@ pub fn run(options: &Options) -> Result<Status> {
         );
     }
     let two_files = options.old.is_file() && options.new.is_file();
+    let (old, new) = (latest(&old), latest(&new));
     let counterpart =
-        |before: &RunResult| if two_files { new.first() } else { counterpart(before, &old, &new) };
+        |before: &Repeats| if two_files { new.first() } else { counterpart(before[0], &old, &new) };
     ensure!(old.iter().any(|old| counterpart(old).is_some()), "the two have no run in common");
     let mut tally = Tally::default();
     for before in &old {
         match counterpart(before) {
             Some(after) => compare_run(before, after, &metrics, options.threshold, &mut tally),
-            None if options.new.is_dir() => tally.regression(&text::printable(&before.stem), "is missing"),
+            None if options.new.is_dir() => tally.regression(&text::printable(&before[0].stem), "is missing"),
             None => {}
         }
     }
-    let Tally { compared, regressions } = tally;
+    let Tally { compared, regressions, has_single_runs } = tally;
     ensure!(compared + regressions > 0, "{} has no figure to compare", options.old.display());
     text::say(format_args!(
         "{compared} figures compared, threshold {}%, regressions: {regressions}",
         options.threshold
     ));
+    if has_single_runs {
+        text::note("warning: a single run has no interval, so these differences may be noise; use --repeat");
+    }
     Ok(if regressions == 0 { Status::Success } else { Status::Failure })
 }
 
 fn load(path: &Path) -> Result<Vec<RunResult>> {
-    let results = if path.is_dir() {
-        latest(RunResult::load_folder(path)?)
-    } else {
-        Vec::from_iter(RunResult::load(path)?)
-    };
+    let results =
+        if path.is_dir() { RunResult::load_folder(path)? } else { Vec::from_iter(RunResult::load(path)?) };
     (!results.is_empty()).then_some(results).with_context(|| format!("{} holds no results", path.display()))
 }
 
-/// Leaves out each run that the same engine repeated later. `results` are oldest first.
-fn latest(results: Vec<RunResult>) -> Vec<RunResult> {
-    let mut kept: Vec<RunResult> = Vec::new();
-    for result in results {
-        let repeated =
-            |old: &RunResult| old.planned_stem() == result.planned_stem() && same_engine(old, &result);
-        if let Some(place) = kept.iter().position(repeated) {
-            text::note(format_args!("left out {}: {} repeats it", kept.remove(place).stem, result.stem));
-        }
-        kept.push(result);
-    }
-    kept
-}
-
-/// The same engine's run of that name. Another engine's will do where the baseline has just one.
-fn counterpart<'a>(before: &RunResult, old: &[RunResult], new: &'a [RunResult]) -> Option<&'a RunResult> {
-    let named = |result: &&RunResult| result.planned_stem() == before.planned_stem();
-    let own = new.iter().filter(named).find(|after| same_engine(before, after));
-    own.or_else(|| new.iter().rfind(named).filter(|_| old.iter().filter(named).count() == 1))
-}
-
-fn same_engine(a: &RunResult, b: &RunResult) -> bool {
-    a.get("engine") == b.get("engine")
-}
-
-fn compare_run(old: &RunResult, new: &RunResult, metrics: &[&str], threshold: f64, tally: &mut Tally) {
-    let run = text::printable(&new.stem);
-    for key in RunResult::WORK {
-        let (before, after) = (old.get(key), new.get(key));
+fn compare_run(old: &Repeats, new: &Repeats, metrics: &[&str], threshold: f64, tally: &mut Tally) {
+    let run = text::printable(&new[0].stem);
+    for key in RunResult::WORK.into_iter().chain(["model_id"]) {
+        let (before, after) = (old[0].get(key), new[0].get(key));
         if before != after && !before.is_null() && !after.is_null() {
             text::note(format_args!("warning: {run} did other work: {key} {before} -> {after}"));
         }
     }
     // Latencies count only successful requests, so failures can make a run look faster.
-    let [failed_before, failed_now] = [old, new].map(RunResult::failed);
+    let [failed_before, failed_now] =
+        [old, new].map(|runs| runs.iter().map(|run| run.failed()).sum::<f64>() / runs.len() as f64);
     if failed_now > failed_before {
         tally.regression(&run, &format!("failed  {failed_before} -> {failed_now}"));
     }
     for &key in metrics {
-        let Some(before) = old.number(key).filter(|before| *before > 0.0) else { continue };
+        let Some(before) = Interval::of(old, key).filter(|before| before.mean > 0.0) else { continue };
         tally.compared += 1;
-        let Some(after) = new.number(key) else {
+        let Some(after) = Interval::of(new, key) else {
             tally.regression(&run, &format!("{key}  is missing"));
             continue;
         };
-        let change = (after - before) * 100.0 / before;
+        let change = (after.mean - before.mean) * 100.0 / before.mean;
         let loss = if RATES.iter().any(|rate| key.contains(rate)) { -change } else { change };
-        let what = format!("{key}  {before:.2} -> {after:.2} ({change:+.1}%)");
-        if loss > threshold {
+        let what = format!("{key}  {before} -> {after} ({change:+.1}%)");
+        if loss.abs() <= threshold {
+            continue;
+        }
+        tally.has_single_runs |= old.len() == 1 || new.len() == 1;
+        if before.overlaps(after) {
+            text::say(format_args!("noise   {run}  {what}"));
+        } else if loss > 0.0 {
             tally.regression(&run, &what);
-        } else if loss < -threshold {
+        } else {
             text::say(format_args!("better  {run}  {what}"));
         }
     }
