@@ -65,14 +65,19 @@ install_emulator() {
     rm -r "$wheel"
 }
 
-install_minio() {
-    command -v minio >/dev/null && return
+# install_from_conda PROGRAM PACKAGE
+install_from_conda() {
+    command -v "$1" >/dev/null && return
     local conda
     conda=$(command -v micromamba mamba conda | head -n 1) || true
     [ -n "$conda" ] ||
-        die "minio is missing. Put it on PATH, or install micromamba, mamba or conda to get it from conda-forge."
-    "$conda" create --yes --quiet --prefix "$ACCEPTANCE_TOOLS/minio" --override-channels -c conda-forge minio-server
-    ln -sf "$ACCEPTANCE_TOOLS/minio/bin/minio" "$ACCEPTANCE_TOOLS/bin/"
+        die "$1 is missing. Put it on PATH, or install micromamba, mamba or conda to get it from conda-forge."
+    "$conda" create --yes --quiet --prefix "$ACCEPTANCE_TOOLS/$1" --override-channels -c conda-forge "$2"
+    ln -sf "$ACCEPTANCE_TOOLS/$1/bin/$1" "$ACCEPTANCE_TOOLS/bin/"
+}
+
+install_minio() {
+    install_from_conda minio minio-server
 }
 
 [ "$(uname -s)" = Linux ] || die "the Lambda emulator runs only on Linux."

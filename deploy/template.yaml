@@ -6,10 +6,21 @@ Parameters:
   ApiKey:
     Type: String
     NoEcho: true
-    MinLength: 16
-    AllowedPattern: "[!-~]+"
+    Default: ""
+    AllowedPattern: "([!-~]{16,})?"
     ConstraintDescription: must be at least 16 printable characters with no spaces
-    Description: The Bearer key that every caller must send
+    Description: A key that callers may send. The function's environment then holds it
+  ApiKeySha256:
+    Type: String
+    Default: ""
+    AllowedPattern: "([0-9a-fA-F]{64}(,[0-9a-fA-F]{64})*)?"
+    ConstraintDescription: must be SHA-256 digests in hex, separated by commas
+    Description: The digests of keys that callers may send, in place of ApiKey or beside it
+  AuthType:
+    Type: String
+    Default: NONE
+    AllowedValues: [NONE, AWS_IAM]
+    Description: With AWS_IAM, callers must sign their requests, and a key is optional. Drop it only in a later deployment
   Architecture:
     Type: String
     Default: x86_64
@@ -84,7 +95,7 @@ Parameters:
   KeyNumber:
     Type: Number
     Default: 1
-    Description: With SnapStart, raise it whenever you change ApiKey, or the URL keeps the old key
+    Description: With SnapStart, raise it whenever you change ApiKey or ApiKeySha256, or the URL keeps the old key
   Batches:
     Type: String
     Default: "false"
@@ -138,6 +149,11 @@ Parameters:
     Description: For sam build. The classify model packed into the image, as a source
 
 Rules:
+  APublicUrlHasAKey:
+    RuleCondition: !Equals [!Ref AuthType, NONE]
+    Assertions:
+      - Assert: !Or [!Not [!Equals [!Ref ApiKey, ""]], !Not [!Equals [!Ref ApiKeySha256, ""]]]
+        AssertDescription: Give ApiKey or ApiKeySha256, or set AuthType to AWS_IAM
   SnapStartStorage:
     RuleCondition: !Equals [!Ref SnapStart, "true"]
     Assertions:
@@ -154,6 +170,10 @@ Rules:
         AssertDescription: ClassifyPrefix needs EncoderBucket
 
 Conditions:
+  IsPublic: !Equals [!Ref AuthType, NONE]
+  HasDigests: !Not [!Equals [!Ref ApiKeySha256, ""]]
+  # A public function with no key at all gets a blank one, which stops it from starting.
+  SetsKey: !Or [!Not [!Equals [!Ref ApiKey, ""]], !And [!Condition IsPublic, !Not [!Condition HasDigests]]]
   IsArm: !Equals [!Ref Architecture, arm64]
   HasBucket: !Not [!Equals [!Ref ModelBucket, ""]]
   HasEmbeddingPrefix: !Not [!Equals [!Ref EmbeddingPrefix, ""]]
@@ -206,17 +226,18 @@ Resources:
       VersionDeletionPolicy: Delete
       # SAM does not publish a version when only a parameter changes. A changed description does.
       VersionDescription: !Sub >-
-        key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
-        SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix},
+        key ${KeyNumber} ${AuthType} ${Architecture} ${MemorySize}MB ${Timeout}s /tmp ${EphemeralStorage}MB
+        SnapStart ${SnapStart} batches ${Batches} ${ModelBucket}/${ModelPrefix}
         ${EncoderBucket}/${EmbeddingPrefix},${RerankPrefix},${ClassifyPrefix}
       Environment:
         Variables:
           # Nothing reads this. Lambda refuses to publish an unchanged function, so it changes with the description.
           STACK_SETTINGS: !Sub >-
-            key ${KeyNumber}, ${Architecture}, ${MemorySize} MB, ${Timeout} s, /tmp ${EphemeralStorage} MB,
-            SnapStart ${SnapStart}, batches ${Batches}, ${ModelBucket}/${ModelPrefix},
+            key ${KeyNumber} ${AuthType} ${Architecture} ${MemorySize}MB ${Timeout}s /tmp ${EphemeralStorage}MB
+            SnapStart ${SnapStart} batches ${Batches} ${ModelBucket}/${ModelPrefix}
             ${EncoderBucket}/${EmbeddingPrefix},${RerankPrefix},${ClassifyPrefix}
-          TEALIGHT_API_KEY: !Ref ApiKey
+          TEALIGHT_API_KEY: !If [SetsKey, !Ref ApiKey, !Ref AWS::NoValue]
+          TEALIGHT_API_KEY_SHA256: !If [HasDigests, !Ref ApiKeySha256, !Ref AWS::NoValue]
           TEALIGHT_MODEL: !If [HasBucket, !Sub "s3://${ModelBucket}/${ModelPrefix}", !Ref AWS::NoValue]
           TEALIGHT_EMBEDDING_MODEL:
             !If [HasEmbeddingPrefix, !Sub "s3://${EncoderBucket}/${EmbeddingPrefix}", !Ref AWS::NoValue]
@@ -308,18 +329,19 @@ Resources:
           - !Ref AWS::NoValue
 
   # Snapshots exist only for published versions. Without them the URL is the function's own, so a changed
-  # setting applies at once. OpenAI clients cannot sign for IAM: the server checks the key.
+  # setting applies at once. OpenAI clients cannot sign for IAM, so by default the server checks a key.
   Url:
     Type: AWS::Lambda::Url
     Properties:
       TargetFunctionArn: !GetAtt Function.Arn
       Qualifier: !If [HasSnapStart, live, !Ref AWS::NoValue]
-      AuthType: NONE
+      AuthType: !Ref AuthType
       InvokeMode: RESPONSE_STREAM
     DependsOn: FunctionAliaslive
 
   UrlPermission:
     Type: AWS::Lambda::Permission
+    Condition: IsPublic
     Properties:
       FunctionName: !If [HasSnapStart, !Ref Function.Alias, !Ref Function]
       Principal: "*"
@@ -328,6 +350,7 @@ Resources:
 
   InvokePermission:
     Type: AWS::Lambda::Permission
+    Condition: IsPublic
     Properties:
       FunctionName: !If [HasSnapStart, !Ref Function.Alias, !Ref Function]
       Principal: "*"

@@ -45,6 +45,12 @@ class Stack:
                 return self.resolve(yes if self.resolve(self.template["Conditions"][condition]) else no)
             case {"Fn::Equals": [left, right]}:
                 return self.resolve(left) == self.resolve(right)
+            case {"Condition": name}:
+                return self.resolve(self.template["Conditions"][name])
+            case {"Fn::And": conditions}:
+                return all(map(self.resolve, conditions))
+            case {"Fn::Or": conditions}:
+                return any(map(self.resolve, conditions))
             case {"Fn::Not": [condition]}:
                 return not self.resolve(condition)
             case dict():

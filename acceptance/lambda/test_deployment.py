@@ -91,11 +91,31 @@ def test_the_manual_deploys_a_new_key_and_never_the_users_own(page):
     assert "KEY=$(openssl rand" in before
 
 
-def test_the_key_is_required_and_hidden(template):
+def test_a_key_is_long_and_hidden(template):
     key = template["Parameters"]["ApiKey"]
-    assert "Default" not in key
     assert key["NoEcho"] is True
-    assert key["MinLength"] >= 16
+    assert re.fullmatch(key["AllowedPattern"], "k" * 16) and not re.fullmatch(key["AllowedPattern"], "k" * 15)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "keys"),
+    [
+        ({}, {"TEALIGHT_API_KEY": ""}),
+        ({"ApiKey": "k"}, {"TEALIGHT_API_KEY": "k"}),
+        ({"ApiKeySha256": "d"}, {"TEALIGHT_API_KEY_SHA256": "d"}),
+        ({"ApiKey": "k", "ApiKeySha256": "d"}, {"TEALIGHT_API_KEY": "k", "TEALIGHT_API_KEY_SHA256": "d"}),
+        ({"AuthType": "AWS_IAM"}, {}),
+    ],
+)
+def test_the_url_needs_a_key_or_a_signature(parameters, keys):
+    stack = Stack(**parameters)
+    assert {name: value for name, value in stack.variables("Function").items() if "KEY" in name} == keys
+    assert stack.properties("Url")["AuthType"] == ("NONE" if keys else "AWS_IAM")
+    for name in ("UrlPermission", "InvokePermission"):
+        assert stack.resolve(stack.template["Resources"][name]) == bool(keys)
+    rule = stack.template["Rules"]["APublicUrlHasAKey"]
+    is_refused = stack.resolve(rule["RuleCondition"]) and not stack.resolve(rule["Assertions"][0]["Assert"])
+    assert is_refused == (not parameters)
 
 
 @pytest.mark.parametrize("function", ["Function", "BatchWorker"])
@@ -111,19 +131,20 @@ def test_a_changed_setting_publishes_a_version_for_snapstart(template):
     description = properties.pop("VersionDescription")["Fn::Sub"]
     del properties["Environment"]["Variables"]["STACK_SETTINGS"]
     text = json.dumps(properties)
-    text += json.dumps([condition for name, condition in template["Conditions"].items() if name in text])
+    # Conditions name other conditions.
+    for _ in range(2):
+        text += json.dumps([condition for name, condition in template["Conditions"].items() if name in text])
     settings = set(re.findall(r'(?:"Ref": "|\${)(\w+)', text)) & set(template["Parameters"])
-    # A description is not secret, so KeyNumber stands for the key. Concurrency is not part of a version.
-    assert set(re.findall(r"\${(\w+)}", description)) == settings - {"ApiKey", "ReservedConcurrency"} | {
-        "KeyNumber"
-    }
+    # A description is short and not secret, so KeyNumber stands for the keys. Concurrency is not part of a version.
+    left_out = {"ApiKey", "ApiKeySha256", "ReservedConcurrency"}
+    assert set(re.findall(r"\${(\w+)}", description)) == settings - left_out | {"KeyNumber"}
 
 
 def test_the_longest_version_description_fits(template):
     """The manual allows 165 characters of buckets and prefixes, which a language model alone cannot pass."""
     prefix = "p" * template["Parameters"]["ModelPrefix"]["MaxLength"]
     places = {"ModelBucket": "b" * 63, "ModelPrefix": prefix, "EncoderBucket": "b", "RerankPrefix": "p"}
-    stack = Stack(KeyNumber=9999, MemorySize=10240, EphemeralStorage=10240, **places)
+    stack = Stack(KeyNumber=9999, AuthType="AWS_IAM", MemorySize=10240, EphemeralStorage=10240, **places)
     assert len("".join(places.values())) == 165
     assert len(stack.properties("Function")["VersionDescription"]) <= 256
 
@@ -154,7 +175,7 @@ def test_an_encoder_in_s3_adds_its_variable_and_read_access_to_its_prefix(functi
 
 def test_batches_add_nothing_until_they_are_asked_for(template):
     for name, part in [*template["Resources"].items(), *template["Outputs"].items()]:
-        assert part.get("Condition") == ("HasBatches" if name.startswith("Batch") else None)
+        assert (part.get("Condition") == "HasBatches") == name.startswith("Batch")
     assert [name for name in Stack().variables("Function") if "BATCH" in name] == []
     assert Stack().s3_statements("Role") == []
 

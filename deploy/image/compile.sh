@@ -6,18 +6,24 @@ arch=$1
 gnu=$arch-linux-gnu
 out=${CARGO_TARGET_DIR:-target}
 
+# Prints the path of the server for an architecture, which is compiled unless /binaries has it.
+server_for() {
+    if [ -e "/binaries/$1/tealight" ]; then
+        echo "/binaries/$1/tealight"
+        return
+    fi
+    target=$1-unknown-linux-gnu
+    cargo build --profile dist --locked -p tealight --target "$target" --config "target.$target.linker='$1-linux-gnu-gcc'" >&2
+    echo "$out/$target/dist/tealight"
+}
+
 # A clone made without symbolic links has a text file here.
 [ -d server/store/manifests ] || ln -sf ../../manifests server/store/manifests
 # COPY keeps dates, so changed sources can look older than what the cache mount holds.
 find manifests server -type f -exec touch {} +
-cargo build --release --locked -p tealight
-install "$out/release/tealight" /usr/local/bin/
-server=$out/release/tealight
-if [ "$arch" != "$(uname -m)" ]; then
-    target=$arch-unknown-linux-gnu
-    cargo build --release --locked -p tealight --target "$target" --config "target.$target.linker='$gnu-gcc'"
-    server=$out/$target/release/tealight
-fi
+own=$(server_for "$(uname -m)")
+install "$own" /usr/local/bin/
+server=$(server_for "$arch")
 install -D --strip --strip-program="$gnu-strip" "$server" /rootfs/usr/local/bin/tealight
 
 # Only the libraries that the server links, and the loader that it names.
