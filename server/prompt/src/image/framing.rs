@@ -2,8 +2,10 @@
 
 use super::ImageError;
 
-/// A frame of an animation has this much before its own chunks.
+/// What a WebP file, and a frame of an animation, have before their chunks.
+const FILE_HEADER_BYTES: usize = 12;
 const FRAME_HEADER_BYTES: usize = 16;
+const LOSSY_FRAME_MARK: &[u8] = b"\x9d\x01\x2a";
 
 /// Whether a JPEG file is decoded row by row, and not in several scans. It refuses one that is cut short, whose missing
 /// part the decoder would fill with grey.
@@ -28,19 +30,34 @@ pub fn is_one_scan(jpeg: &[u8]) -> Result<bool, ImageError> {
 
 /// Refuses a WebP file with a chunk that is longer than the file, or a frame that is larger than its `canvas`.
 pub fn check_webp(webp: &[u8], canvas: [usize; 2]) -> Result<(), ImageError> {
-    let mut rest = webp.get(12..).unwrap_or_default();
-    while let Some((&[a, b, c, d, ref length @ ..], body)) = rest.split_first_chunk::<8>() {
-        let length = u32::from_le_bytes(*length) as usize;
-        let chunk = body.get(..length).ok_or_else(|| ImageError::Damaged("a chunk has no end".into()))?;
-        let side = |at: usize| {
-            chunk.get(at..at + 2).map(|bytes| usize::from(bytes[0]) + (usize::from(bytes[1] & 0x3F) << 8))
-        };
-        let name = [a, b, c, d];
-        if name == *b"VP8 " && (side(6) > Some(canvas[0]) || side(8) > Some(canvas[1])) {
-            return Err(ImageError::Damaged("a frame is larger than the image".into()));
+    let check_size = |_: &[u8], body: &[u8]| {
+        let side =
+            |at: usize| Some(usize::from(u16::from_le_bytes(*body.get(at..)?.first_chunk()?) & 0x3FFF));
+        // The decoder takes a lossy frame under any chunk's name.
+        let is_too_large = body.get(3..6) == Some(LOSSY_FRAME_MARK)
+            && (side(6) > Some(canvas[0]) || side(8) > Some(canvas[1]));
+        if is_too_large {
+            Err(ImageError::Damaged("a frame is larger than the image".into()))
+        } else {
+            Ok(())
         }
-        let next = if name == *b"ANMF" { FRAME_HEADER_BYTES } else { length.next_multiple_of(2) };
-        rest = body.get(next..).unwrap_or_default();
+    };
+    each_chunk(webp, FILE_HEADER_BYTES, |name, body| match name {
+        b"ANMF" => each_chunk(body, FRAME_HEADER_BYTES, check_size),
+        _ => check_size(name, body),
+    })
+}
+
+fn each_chunk(
+    bytes: &[u8],
+    start: usize,
+    check: impl Fn(&[u8], &[u8]) -> Result<(), ImageError>,
+) -> Result<(), ImageError> {
+    let mut rest = bytes.get(start..).unwrap_or_default();
+    while let Some((&[ref name @ .., a, b, c, d], after)) = rest.split_first_chunk::<8>() {
+        let length = u32::from_le_bytes([a, b, c, d]) as usize;
+        check(name, after.get(..length).ok_or_else(|| ImageError::Damaged("a chunk has no end".into()))?)?;
+        rest = after.get(length.next_multiple_of(2)..).unwrap_or_default();
     }
     Ok(())
 }
