@@ -1,12 +1,14 @@
 """The snippets of the README and the guides, as they are printed."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-from launch import EMBEDDING_MODEL, KEY, RERANK_MODEL, launch
+import pytest
+from launch import EMBEDDING_MODEL, KEY, MODEL, RERANK_MODEL, launch
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -35,11 +37,23 @@ def test_from_a_csv_file_to_answers(tmp_path):
         assert run(upload, tmp_path, server).count('"status_code":200') == 2
 
 
-def test_the_readmes_request():
-    [command] = re.findall(r"^curl .*", (DOCS.parent / "README.md").read_text(), re.MULTILINE)
-    with launch("--default-max-tokens", "8") as server:
-        command = command.replace("http://127.0.0.1:8080", server.root) + f" -sf -H 'x-api-key: {KEY}'"
-        assert '"chat.completion"' in subprocess.check_output(command, shell=True, text=True)
+def first_command(page, program):
+    return re.search(rf"```sh\n({program} .*?)\n```", (DOCS / page).read_text(), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize(
+    "page", ["../README.md", "api.md", "decisions.md", "prompts.md", "structured-output.md"]
+)
+def test_a_pages_first_request(server, page):
+    command = first_command(page, "curl").replace("http://127.0.0.1:8080", server.root)
+    reply = subprocess.check_output(f"{command} --silent --fail -H 'x-api-key: {KEY}'", shell=True)
+    assert {"usage", "token_strs"} & set(json.loads(reply))
+
+
+@pytest.mark.parametrize("page", ["models.md", "store.md"])
+def test_a_pages_first_commands(page):
+    for line in first_command(page, "tealight").splitlines():
+        assert MODEL in subprocess.check_output([os.environ["TEALIGHT_BIN"], *line.split()[1:]], text=True)
 
 
 def test_retrieval_with_reranking(tmp_path):
