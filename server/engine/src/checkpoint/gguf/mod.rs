@@ -15,7 +15,7 @@ pub use header::{GgufError, GgufHeader};
 use tealight_kernels::MappedFile;
 
 use self::tensors::{Change, Role};
-use super::{Weights, gather, read_at};
+use super::{Weights, read_at};
 use crate::families::ModelConfig;
 use crate::pack::PackError;
 
@@ -49,11 +49,11 @@ impl Gguf {
         for (name, info) in &header.tensors {
             let Some(role) = Role::of(name, family, &config) else { continue };
             let stored =
-                Stored::locate(info, role.clone(), header.data_start..map.len() as u64).ok_or_else(|| {
+                Stored::locate(info, role, header.data_start..map.len() as u64).ok_or_else(|| {
                     let reason = format!("it is cut short or damaged at the tensor `{name}`; fetch it again");
                     PackError::unusable(path, reason)
                 })?;
-            tensors.insert(role.name, stored);
+            tensors.insert(stored.role.name.clone(), stored);
         }
         let mut gguf = Self { config, file: File::open(path)?, tensors };
         for (name, is_long) in [(ROPE_DIVISORS, false), (SHORT_DIVISORS, false), (LONG_DIVISORS, true)] {
@@ -120,7 +120,13 @@ impl Weights for Gguf {
         };
         let Role { row_order, change, .. } = &stored.role;
         let values = match row_order.as_ref().filter(|order| order.len() == stored.shape[0]) {
-            Some(order) => gather(&order[rows], read)?,
+            // Hardly two rows are neighbours, so all that lies between them is read at once.
+            Some(order) => {
+                let (own, len) = (&order[rows], stored.row_len);
+                let first = own.iter().min().map_or(0, |row| *row);
+                let span = read(first..own.iter().max().map_or(0, |row| row + 1))?;
+                own.iter().flat_map(|row| &span[(row - first) * len..][..len]).copied().collect()
+            }
             None => read(rows)?,
         };
         Ok(match change {
