@@ -162,9 +162,9 @@ pub fn overview(results: &[&RunResult]) -> Vec<Table> {
     for key in ["test_name"].into_iter().chain(RunResult::WORK).chain(["request_rate", "max_concurrency"]) {
         groups = groups.iter().flat_map(|group| group_by(group, |result| result.get(key))).collect();
     }
-    let online =
-        table("Serving (latencies are medians)", OVERVIEW, &groups.concat(), &["nightly", "serving"]);
-    let sums = [repeated(&groups.concat()), costs(&groups.concat())];
+    let ordered = groups.concat();
+    let online = table("Serving (latencies are medians)", OVERVIEW, &ordered, &["nightly", "serving"]);
+    let sums = [repeated(&ordered), costs(&ordered)];
     std::iter::once(online).chain(offline(results)).chain(sums).filter(|table| !table.is_empty()).collect()
 }
 

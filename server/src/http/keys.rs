@@ -51,11 +51,13 @@ fn check_invocation(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
 }
 
 fn check_key(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
+    if gate.options.keys().next().is_none() {
+        return Ok(());
+    }
     let anthropics = headers.get("x-api-key").map(|key| key.as_bytes().trim_ascii());
     // Digests are of one length, so the time taken does not give away the key's.
     let given: Vec<_> = bearer(headers).into_iter().chain(anthropics).map(Sha256::digest).collect();
-    let mut keys = gate.options.keys().peekable();
-    if keys.peek().is_none() || keys.any(|key| given.iter().any(|given| given[..].ct_eq(key).into())) {
+    if gate.options.keys().any(|key| given.iter().any(|given| given[..].ct_eq(key).into())) {
         return Ok(());
     }
     let message = match given[..] {

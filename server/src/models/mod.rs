@@ -26,8 +26,8 @@ pub use self::options::ModelOptions;
 use self::resources::Resources;
 pub use self::roles::naming;
 pub use self::sight::{ImageKey, Sight};
-use self::slot::Slot;
 pub use self::slot::{Identity, Lease, Status};
+use self::slot::{Load, Slot};
 use crate::lambda::Function;
 use crate::memory::{Budget, Footprint};
 use crate::request::{Error, RequestContext};
@@ -51,6 +51,12 @@ pub struct Served {
     role: Role,
     /// Known once it is loaded.
     pub context: Option<usize>,
+}
+
+impl Served {
+    async fn of(slot: &Slot<impl Load>, cx: &RequestContext, context: Option<usize>) -> Result<Self, Error> {
+        Ok(Self { name: slot.in_time(cx, slot.name()).await?.into(), role: slot.role(), context })
+    }
 }
 
 impl Registry {
@@ -180,19 +186,11 @@ impl Registry {
         let mut served = Vec::new();
         if let Some(slot) = &self.language {
             let context = slot.ready().map(|loaded| loaded.model.engine.max_model_len());
-            served.push(Served {
-                name: slot.in_time(cx, slot.name()).await?.into(),
-                role: slot.role(),
-                context,
-            });
+            served.push(Served::of(slot, cx, context).await?);
         }
         for slot in &self.encoders {
             let context = slot.ready().map(|loaded| loaded.model.config().max_tokens);
-            served.push(Served {
-                name: slot.in_time(cx, slot.name()).await?.into(),
-                role: slot.role(),
-                context,
-            });
+            served.push(Served::of(slot, cx, context).await?);
         }
         Ok(served)
     }

@@ -134,6 +134,6 @@ mod tests {
     fn a_long_quotation_is_cut_and_the_remedy_is_kept() {
         let error = Error::model_not_found(&"é".repeat(100_000), "small");
         assert!(error.cause().chars().count() < CAUSE_CHARS + 10);
-        assert!(error.cause().contains("This server serves `small`; --model-alias"));
+        assert!(error.cause().ends_with("This server serves `small`; --model-alias gives it further names."));
     }
 }

@@ -97,15 +97,12 @@ impl Builder<'_> {
         let norms_after = family.structure == Structure::Classic;
         // The embedding's norm serves the first block.
         let has_first_norm = !norms_after && (index > 0 || names.embedding_norm.is_none());
+        let heads = body.usual_heads();
         let qkv_widths: &[usize] = match names.qkv {
-            [_] => &[body.usual_heads().qkv_width()],
-            _ => &[
-                body.usual_heads().query_width(),
-                body.usual_heads().kv_width(),
-                body.usual_heads().kv_width(),
-            ],
+            [_] => &[heads.qkv_width()],
+            _ => &[heads.query_width(), heads.kv_width(), heads.kv_width()],
         };
-        let (output, queries) = (name(names.attention_output), body.usual_heads().query_width());
+        let (output, queries) = (name(names.attention_output), heads.query_width());
         Layer {
             attention: Block {
                 norm_before: has_first_norm.then(|| self.norm(&name(names.norms[0]), hidden)),
@@ -113,7 +110,7 @@ impl Builder<'_> {
                 output: self.sections.linear(output, hidden, queries, body.attention_output_bias),
                 norm_after: norms_after.then(|| self.norm(&name(names.norms[0]), hidden)),
             },
-            head_norms: self.sections.head_norms(body, &name(""), body.usual_heads()),
+            head_norms: self.sections.head_norms(body, &name(""), heads),
             mlp: Block {
                 norm_before: (!norms_after).then(|| self.norm(&name(names.norms[1]), hidden)),
                 input: self.sections.projection(

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tealight_prompt::{self as prompt, Chat, Ending, Format};
+use tealight_prompt::{self as prompt, Chat, Ending};
 use utoipa::ToSchema;
 
 use super::content::Content;
@@ -82,7 +82,7 @@ impl MessagesRequest {
         check_stops("stop_sequences", &options.stop)
     }
 
-    pub fn into_chat(self, (shared_name, shared): NamedFormat) -> Result<Chat, Error> {
+    pub fn into_chat(self, shared: NamedFormat) -> Result<Chat, Error> {
         let has_servers = self.mcp_servers.is_some_and(|servers| !servers.is_empty());
         refuse("mcp_servers", has_servers, "offer their tools in `tools`")?;
         limits::check_list("messages", self.messages.len(), limits::MESSAGES)?;
@@ -106,10 +106,7 @@ impl MessagesRequest {
         chat.tools = tools.collect::<Result<_, _>>()?;
         self.tool_choice.unwrap_or_default().apply(&mut chat)?;
         let OutputConfig { format, effort } = self.output_config.unwrap_or_default();
-        let name = "output_config.format";
-        let own = format.or(self.output_format).map(|format| format.resolve(name)).transpose()?;
-        let format = format::at_most_one([(name, own), (shared_name, Some(shared))])?;
-        chat.format = format.map_or(Format::Text, |(_, format)| format);
+        chat.format = format::own_or_shared("output_config.format", format.or(self.output_format), shared)?;
         let thinking = self.thinking.unwrap_or(Wish::Switch(false));
         chat.reasoning = reasoning::resolve([None; 2], [Some(thinking), effort.map(Wish::Effort)]);
         Ok(chat)

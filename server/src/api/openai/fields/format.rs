@@ -115,6 +115,16 @@ pub fn at_most_one<const N: usize>(
     }
 }
 
+/// A route's own format, or else the one that a shared parameter gives.
+pub fn own_or_shared(
+    param: &'static str,
+    own: Option<ResponseFormat>,
+    (shared_name, shared): NamedFormat,
+) -> Result<Format, Error> {
+    let own = own.map(|format| format.resolve(param)).transpose()?;
+    Ok(at_most_one([(param, own), (shared_name, Some(shared))])?.map_or(Format::Text, |(_, format)| format))
+}
+
 pub fn schema(param: &str, json: Value) -> Result<Format, Error> {
     embedded::schema(param, json).map(Format::JsonSchema)
 }

@@ -67,12 +67,8 @@ impl ResponseRequest {
         Ok((included || alternatives > 0).then_some(alternatives))
     }
 
-    /// `text.format`, or else the format that a shared parameter gives.
-    pub fn format_or(&self, (shared_name, shared): NamedFormat) -> Result<Format, Error> {
-        let own = self.text.as_ref().and_then(|text| text.format.clone());
-        let own = own.map(|format| format.resolve("text.format")).transpose()?;
-        let chosen = format::at_most_one([("text.format", own), (shared_name, Some(shared))])?;
-        Ok(chosen.map_or(Format::Text, |(_, format)| format))
+    pub fn format_or(&self, shared: NamedFormat) -> Result<Format, Error> {
+        format::own_or_shared("text.format", self.text.as_ref().and_then(|text| text.format.clone()), shared)
     }
 
     pub fn all_tools(&self) -> impl Iterator<Item = &Tool> {
