@@ -65,6 +65,17 @@ install_emulator() {
     rm -r "$wheel"
 }
 
+# In an environment of its own, since it pins what the tests pin.
+install_sam() {
+    python3 -m venv "$ACCEPTANCE_TOOLS/sam"
+    "$ACCEPTANCE_TOOLS/sam/bin/pip" install --quiet --disable-pip-version-check --no-compile "aws-sam-cli==$sam_cli_version"
+}
+
+# buildah, on a store apart from the machine's.
+own_buildah() {
+    buildah --storage-driver vfs --root "$ACCEPTANCE_TOOLS/buildah" "$@"
+}
+
 # install_from_conda PROGRAM PACKAGE
 install_from_conda() {
     command -v "$1" >/dev/null && return

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from function import Function, emulator_arguments
 from harness import KEY, MODEL, chat, free_port, post, running
+from stack import TEMPLATE, load
 
 ROOT = Path(os.environ["IMAGE_ROOT"])
 IMAGE = json.loads(os.environ["IMAGE_JSON"])["OCIv1"]
@@ -56,11 +57,19 @@ def test_the_image_is_small_and_of_its_architecture():
     print(*(f"{size:>12} {file}" for file, size in sizes.items()), sep="\n")
     print(f"{beside_the_weights:>12} beside the weights")
     assert beside_the_weights <= 60e6
-    assert IMAGE["architecture"] == os.environ["IMAGE_ARCHITECTURE"]
+    assert IMAGE["architecture"] == ("arm64" if IS_ARM else "amd64")
     assert CONFIG["WorkingDir"] == "/"
     assert "TEALIGHT_HOST=0.0.0.0" in CONFIG["Env"]
     assert (ROOT / "etc/ssl/certs/ca-certificates.crt").stat().st_size > 100_000
     assert (ROOT / "tmp").stat().st_mode & 0o7777 == 0o1777
+
+
+def test_the_built_template_deploys_it_to_its_own_architecture_alone():
+    built = TEMPLATE.parents[1] / ".aws-sam/build/template.yaml"
+    resources = load(built)["Resources"]
+    assert resources["Function"]["Properties"]["ImageUri"] == "function:latest"
+    check = load(built.parent / resources["ArchitectureCheck"]["Properties"]["TemplateURL"])
+    assert check["Parameters"]["Architecture"]["AllowedValues"] == [os.environ["IMAGE_ARCHITECTURE"]]
 
 
 @needs_language_model
