@@ -58,6 +58,10 @@ impl<'a> Restated<'a> {
         this
     }
 
+    pub fn reads(&self, tensor: &str) -> bool {
+        self.parts.values().any(|part| part.tensor == tensor)
+    }
+
     /// Parts are of one size, except that there may be fewer keys and values than queries.
     fn split(&mut self, tensor: &'a str, names: Vec<String>, config: &ModelConfig) {
         let share = |name: &String| match name.contains("q_proj") && names.len() > 1 {

@@ -168,10 +168,10 @@ impl<'a> Pass<'a> {
         let (body, layer) = (&self.model.config().body, &self.model.layout.layers[index]);
         let (Scratch { qkv, normed, turns, .. }, mut ops) =
             (&mut *self.scratch, self.threads.ops(self.model));
-        let qkv = &mut qkv[first_row * body.usual_heads().qkv_width()..]
-            [..hidden.len() / body.hidden_size * body.usual_heads().qkv_width()];
+        let (heads, rows) = (body.usual_heads(), hidden.len() / body.hidden_size);
+        let qkv = &mut qkv[first_row * heads.qkv_width()..][..rows * heads.qkv_width()];
         enter(&mut ops, &layer.attention, hidden, normed, Epilogue::Store, qkv);
-        let (heads, turns) = (body.usual_heads(), turns.of_layer(body, index, first_row));
+        let turns = turns.of_layer(body, index, first_row);
         ops.position(heads, &layer.head_norms, turns, qkv, heads.qkv_width());
     }
 
@@ -245,11 +245,11 @@ fn rows(hidden: &Tensor, rows: &Range<usize>) -> Result<Tensor> {
 
 /// One vector of an input's states.
 fn pool(pooling: Pooling, states: &[f32], width: usize, unpooled: usize) -> Vec<f32> {
-    let last = states.len() / width - 1;
+    let rest = &states[unpooled.min(states.len() / width - 1) * width..];
     let counted = match pooling {
-        Pooling::First => &states[unpooled.min(last) * width..][..width],
-        Pooling::Last => &states[last * width..],
-        Pooling::Mean | Pooling::Max | Pooling::Squares => &states[unpooled.min(last) * width..],
+        Pooling::First => &rest[..width],
+        Pooling::Last => &rest[rest.len() - width..],
+        _ => rest,
     };
     let mut pooled = counted[..width].to_vec();
     for state in counted[width..].chunks(width) {
@@ -280,11 +280,8 @@ impl EncoderConfig {
 
     /// Each thread also copies one head's keys and values, which is counted as if there were one for each head.
     fn row_bytes(&self) -> usize {
-        let body = &self.body;
-        (body.hidden_size
-            + body.usual_heads().qkv_width()
-            + 2 * body.usual_heads().kv_width()
-            + body.ropes.len() * body.head_dim)
+        let (body, heads) = (&self.body, self.body.usual_heads());
+        (body.hidden_size + heads.qkv_width() + 2 * heads.kv_width() + body.ropes.len() * body.head_dim)
             * size_of::<f32>()
     }
 }

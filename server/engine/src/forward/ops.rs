@@ -98,7 +98,7 @@ impl Ops<'_> {
     }
 }
 
-fn apply_norm(set: InstructionSet, pack: &Container, norm: &Norm, rows: &mut [f32]) {
+pub(super) fn apply_norm(set: InstructionSet, pack: &Container, norm: &Norm, rows: &mut [f32]) {
     let scaling = tealight_kernels::Norm { gains: pack.floats(&norm.gains), epsilon: norm.epsilon };
     if norm.centres {
         set.layer_norm(scaling, norm.shifts.as_ref().map_or(&[], |shifts| pack.floats(shifts)), rows);

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use crate::families::Tiling;
+use crate::families::{ModelConfig, Tiling};
 
 /// What a tower has made of one tile of an image: a row for each of its tokens. Clones share the rows.
 #[derive(Clone, Debug)]
 pub struct Tile {
-    pub(crate) rows: Arc<[f32]>,
+    rows: Arc<[f32]>,
     /// The prefix cache tells images apart by this, since their tokens are all alike.
     pub(crate) digest: [u8; 32],
 }
@@ -28,6 +28,22 @@ pub(crate) struct PlacedTile {
 }
 
 impl PlacedTile {
+    /// `None` unless the prompt has a place for each tile and no more, or for none.
+    pub fn all(config: &ModelConfig, tiles: &[Tile], prompt: &[u32]) -> Option<Vec<Self>> {
+        if tiles.is_empty() {
+            return Some(Vec::new());
+        }
+        let tiling = config.tiling()?;
+        let places = Vec::from_iter((0..prompt.len()).filter(|&position| prompt[position] == tiling.token));
+        let place = |(run, tile): (&[usize], &Tile)| {
+            let positions = run[0]..run[run.len() - 1] + 1;
+            let fits = positions.len() == run.len() && tile.rows.len() == run.len() * config.hidden_size;
+            fits.then(|| Self { positions, tile: tile.clone() })
+        };
+        [0, tiles.len() * tiling.tokens()].contains(&places.len()).then_some(())?;
+        places.chunks(tiling.tokens()).zip(tiles).map(place).collect()
+    }
+
     pub(super) fn row(&self, position: usize) -> &[f32] {
         let width = self.tile.rows.len() / self.positions.len();
         &self.tile.rows[(position - self.positions.start) * width..][..width]

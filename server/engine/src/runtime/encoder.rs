@@ -59,15 +59,11 @@ impl Encoder {
     /// Each input's [outputs](EncoderConfig::outputs), which do not depend on the other inputs. An embedding is not
     /// yet normalised. Dropping the future stops the work.
     pub async fn encode(&self, inputs: Vec<EncoderInput>) -> Result<Vec<Vec<f32>>, EncodeError> {
-        self.submit(inputs, false).await
+        self.encode_with(inputs, false).await
     }
 
-    /// The same, for work that runs only while no other waits for this model.
-    pub async fn encode_behind(&self, inputs: Vec<EncoderInput>) -> Result<Vec<Vec<f32>>, EncodeError> {
-        self.submit(inputs, true).await
-    }
-
-    async fn submit(
+    /// As [`Self::encode`]. Background work runs only while no other waits for this model.
+    pub async fn encode_with(
         &self,
         inputs: Vec<EncoderInput>,
         is_background: bool,

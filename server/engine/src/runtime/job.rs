@@ -21,7 +21,7 @@ pub(crate) struct Job {
     stop_tokens: Vec<u32>,
     top_logprobs: Option<usize>,
     candidates: Vec<u32>,
-    prompt_top_logprobs: Option<usize>,
+    prompt_top_logprobs: usize,
     grammar: Option<Grammar>,
     sampler: Sampler,
     drafter: Drafter,
@@ -50,7 +50,7 @@ impl Job {
             stop_tokens: request.stop_tokens,
             top_logprobs: request.top_logprobs,
             candidates: request.candidates,
-            prompt_top_logprobs: request.score_prompt.map(|scoring| scoring.top_logprobs),
+            prompt_top_logprobs: request.score_prompt.map_or(0, |scoring| scoring.top_logprobs),
             deadline: request.deadline,
             grammar: request.grammar,
             sampler: Sampler::new(request.sampling, &request.prompt),
@@ -79,7 +79,7 @@ impl Job {
 
     /// Scores need all the logits. A draft's later rows may allow any number of tokens.
     pub fn head_pass(&mut self, sequence: &Sequence) -> HeadPass {
-        if self.top_logprobs.is_some() || self.prompt_top_logprobs.is_some() || !self.sampler.takes_bounds() {
+        if self.top_logprobs.is_some() || sequence.next_scored.is_some() || !self.sampler.takes_bounds() {
             HeadPass::Whole
         } else if sequence.draft.is_empty() && self.grammar.as_mut().is_some_and(Grammar::allows_few) {
             HeadPass::Nothing
@@ -148,7 +148,7 @@ impl Job {
                 return self.fail(GenerationError::NotANumber);
             }
             if next < self.prompt_len {
-                let (token, top) = (sequence.tokens[next], self.prompt_top_logprobs.unwrap_or(0));
+                let (token, top) = (sequence.tokens[next], self.prompt_top_logprobs);
                 prompt_scores.push(score(logits.set, logits.values, token, top, &[]));
                 sequence.next_scored = Some(next + 1).filter(|&next| next < self.prompt_len);
                 continue;

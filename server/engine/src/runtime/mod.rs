@@ -1,4 +1,4 @@
-//! The handle that callers hold: it checks requests, bounds the queue and starts the thread.
+//! The handle that callers hold: it bounds the queue and starts the thread.
 
 mod compute;
 mod encoder;
@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use tealight_kernels::{InstructionSet, PAGE_TOKENS};
+use tealight_kernels::{InstructionSet, PAGE_TOKENS, PageLayout};
 use tokio::sync::oneshot;
 
 pub use self::compute::{Compute, Turn};
@@ -86,8 +86,7 @@ pub struct Engine {
     thread: JoinHandle<()>,
     shared: Arc<Shared>,
     config: ModelConfig,
-    kv_page_bytes: usize,
-    state_pages: usize,
+    layout: PageLayout,
     max_model_len: usize,
     max_queue: usize,
 }
@@ -101,10 +100,9 @@ impl Engine {
 
     /// Starts on threads that other models may share, in place of those that `options` describes.
     pub fn start_on(compute: Compute, model: Model, options: EngineOptions) -> Result<Self, StartError> {
-        let (config, layout) = (model.config().clone(), model.page_layout());
-        let (kv_page_bytes, state_pages) = (layout.page_bytes(), layout.state_pages());
-        let pages = (options.kv_budget_bytes / kv_page_bytes).min(u32::MAX as usize);
-        let max_model_len = context_limit(&model, &options, pages.saturating_sub(state_pages) * PAGE_TOKENS)?;
+        let (config, layout) = (model.config().clone(), model.page_layout().clone());
+        let pages = (options.kv_budget_bytes / layout.page_bytes()).min(u32::MAX as usize);
+        let max_model_len = context_limit(&config, &layout, &options, pages)?;
         let (mut cache, mut pool) = (model.kv_cache(pages)?, PagePool::new(pages));
         if let Some(path) = &options.warm_prefixes {
             warm::restore(path, &model, &mut cache, &mut pool, || compute.turn().cpu)?;
@@ -114,16 +112,7 @@ impl Engine {
         let (shared, (inbox, arrivals)) = (Arc::clone(&worker.shared), mpsc::channel());
         let thread =
             thread::Builder::new().name("engine".into()).spawn(move || worker.run(&arrivals, &compute))?;
-        Ok(Self {
-            inbox,
-            thread,
-            shared,
-            config,
-            kv_page_bytes,
-            state_pages,
-            max_model_len,
-            max_queue: options.max_queue,
-        })
+        Ok(Self { inbox, thread, shared, config, layout, max_model_len, max_queue: options.max_queue })
     }
 
     /// A panic in a step fails only that step's requests. Any other stops the engine, and closes the events of
@@ -137,7 +126,7 @@ impl Engine {
     ///
     /// The limit is set by the call. The future ends when the memory is free.
     pub fn limit_kv(&self, bytes: usize) -> impl Future<Output = ()> + use<> {
-        let (pages, (sender, freed)) = (bytes / self.kv_page_bytes, oneshot::channel());
+        let (pages, (sender, freed)) = (bytes / self.layout.page_bytes(), oneshot::channel());
         self.shared.page_limit.store(pages, SeqCst);
         if pages < self.shared.touched_pages.load(SeqCst) {
             self.inbox.send(Message::Shrink(sender)).ok();
@@ -155,12 +144,12 @@ impl Engine {
     }
 
     pub fn kv_bytes_per_token(&self) -> usize {
-        self.kv_page_bytes / PAGE_TOKENS
+        self.layout.page_bytes() / PAGE_TOKENS
     }
 
     /// What a sequence of this many tokens holds in the cache, with its state.
     pub fn sequence_bytes(&self, tokens: usize) -> usize {
-        (tokens.div_ceil(PAGE_TOKENS) + self.state_pages) * self.kv_page_bytes
+        self.layout.sequence_pages(tokens) * self.layout.page_bytes()
     }
 
     pub fn stats(&self) -> Stats {
@@ -174,24 +163,21 @@ impl Engine {
         self.submit_with(requests, &[], false)
     }
 
-    /// For requests that nobody waits for. They run only while no others do, and take no place in the queue, so the
-    /// caller must bound their number.
-    pub fn submit_behind(&self, requests: Vec<Request>) -> Result<Vec<Events>, SubmitError> {
-        self.submit_with(requests, &[], true)
-    }
-
-    /// As [`Self::submit`] or [`Self::submit_behind`], for prompts that show the same images. `tiles` stand in, in
-    /// order, for each prompt's runs of the [image token](crate::Tiling::token), if it has any.
+    /// As [`Self::submit`], for prompts that show the same images. `tiles` stand in, in order, for each prompt's runs
+    /// of the [image token](crate::Tiling::token), if it has any.
+    ///
+    /// Background requests run only while no others do, and take no place in the queue, so the caller must bound
+    /// their number.
     pub fn submit_with(
         &self,
         requests: Vec<Request>,
         tiles: &[Tile],
         is_background: bool,
     ) -> Result<Vec<Events>, SubmitError> {
-        requests.iter().try_for_each(|request| self.check(request))?;
-        let placed = requests
-            .iter()
-            .map(|request| self.place(tiles, &request.prompt).ok_or(SubmitError::OutOfRange("tiles")));
+        requests.iter().try_for_each(|request| request.check(self.max_model_len, self.config.vocab_size))?;
+        let placed = requests.iter().map(|request| {
+            PlacedTile::all(&self.config, tiles, &request.prompt).ok_or(SubmitError::OutOfRange("tiles"))
+        });
         let placed = placed.collect::<Result<Vec<_>, _>>()?;
         let count = requests.len();
         let places = if is_background { 0 } else { count.min(self.max_queue.div_ceil(2)) };
@@ -205,54 +191,22 @@ impl Engine {
         self.inbox.send(Message::Sequences(entries)).ok();
         Ok(events)
     }
-
-    /// `None` unless the prompt has a place for each tile and no more, or for none.
-    fn place(&self, tiles: &[Tile], prompt: &[u32]) -> Option<Vec<PlacedTile>> {
-        if tiles.is_empty() {
-            return Some(Vec::new());
-        }
-        let tiling = self.config.tiling()?;
-        let places = Vec::from_iter((0..prompt.len()).filter(|&position| prompt[position] == tiling.token));
-        let place = |(run, tile): (&[usize], &Tile)| {
-            let positions = run[0]..run[run.len() - 1] + 1;
-            let fits = positions.len() == run.len() && tile.rows.len() == run.len() * self.config.hidden_size;
-            fits.then(|| PlacedTile { positions, tile: tile.clone() })
-        };
-        [0, tiles.len() * tiling.tokens()].contains(&places.len()).then_some(())?;
-        places.chunks(tiling.tokens()).zip(tiles).map(place).collect()
-    }
-
-    fn check(&self, request: &Request) -> Result<(), SubmitError> {
-        let (prompt_tokens, max_tokens, limit) =
-            (request.prompt.len(), request.max_tokens, self.max_model_len);
-        if prompt_tokens == 0 {
-            return Err(SubmitError::EmptyPrompt);
-        }
-        if prompt_tokens.saturating_add(max_tokens) > limit {
-            return Err(SubmitError::ContextOverflow { limit, prompt_tokens, max_tokens });
-        }
-        if let Some(setting) = request.sampling.out_of_range() {
-            return Err(SubmitError::OutOfRange(setting));
-        }
-        let vocab_size = self.config.vocab_size;
-        let biased = request.sampling.logit_bias.iter().map(|(token, _)| token);
-        let listed = [&request.prompt, &request.stop_tokens, &request.prediction, &request.candidates];
-        let mut tokens = listed.into_iter().flatten().chain(biased);
-        tokens
-            .find(|&&id| id as usize >= vocab_size)
-            .map_or(Ok(()), |&id| Err(SubmitError::UnknownToken { id, vocab_size }))
-    }
 }
 
-fn context_limit(model: &Model, options: &EngineOptions, budget_tokens: usize) -> Result<usize, StartError> {
-    let limit = model.config().context_length;
+fn context_limit(
+    config: &ModelConfig,
+    layout: &PageLayout,
+    options: &EngineOptions,
+    pages: usize,
+) -> Result<usize, StartError> {
+    let (limit, budget_tokens) =
+        (config.context_length, pages.saturating_sub(layout.state_pages()) * PAGE_TOKENS);
     let tokens = options.max_model_len.unwrap_or(limit.min(budget_tokens.max(PAGE_TOKENS)));
     if tokens > limit {
         return Err(StartError::ContextTooLong { asked: tokens, limit });
     }
     if tokens.max(1) > budget_tokens {
-        let layout = model.page_layout();
-        let needed_bytes = (tokens.div_ceil(PAGE_TOKENS) + layout.state_pages()) * layout.page_bytes();
+        let needed_bytes = layout.sequence_pages(tokens) * layout.page_bytes();
         return Err(StartError::BudgetTooSmall {
             tokens,
             needed_bytes,

@@ -97,3 +97,25 @@ pub enum SubmitError {
     #[error("the queue is full")]
     QueueFull,
 }
+
+impl Request {
+    /// `limit` is the most tokens in a prompt and its answer.
+    pub(super) fn check(&self, limit: usize, vocab_size: usize) -> Result<(), SubmitError> {
+        let (prompt_tokens, max_tokens) = (self.prompt.len(), self.max_tokens);
+        if prompt_tokens == 0 {
+            return Err(SubmitError::EmptyPrompt);
+        }
+        if prompt_tokens.saturating_add(max_tokens) > limit {
+            return Err(SubmitError::ContextOverflow { limit, prompt_tokens, max_tokens });
+        }
+        if let Some(setting) = self.sampling.out_of_range() {
+            return Err(SubmitError::OutOfRange(setting));
+        }
+        let biased = self.sampling.logit_bias.iter().map(|(token, _)| token);
+        let listed = [&self.prompt, &self.stop_tokens, &self.prediction, &self.candidates];
+        let mut tokens = listed.into_iter().flatten().chain(biased);
+        tokens
+            .find(|&&id| id as usize >= vocab_size)
+            .map_or(Ok(()), |&id| Err(SubmitError::UnknownToken { id, vocab_size }))
+    }
+}

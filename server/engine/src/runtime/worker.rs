@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Instant;
 
-use tealight_kernels::{Cpu, KvCache, PAGE_TOKENS, Pool};
+use tealight_kernels::{Cpu, KvCache, Pool};
 
 use super::compute::Compute;
 use super::job::Job;
@@ -83,9 +83,12 @@ impl Worker {
 
     /// Follows the host's limit, as far as every request can still finish.
     fn fit_cache(&mut self) {
-        let Scheduler { running, waiting, pool, limits, .. } = &self.scheduler;
-        let needs = running.iter().chain(waiting).map(|entry| entry.job.full_len().div_ceil(PAGE_TOKENS));
-        let least = needs.max().map_or(0, |pages| pages + limits.state_pages);
+        let Scheduler { running, waiting, pool, .. } = &self.scheduler;
+        let needs = running
+            .iter()
+            .chain(waiting)
+            .map(|entry| self.model.page_layout().sequence_pages(entry.job.full_len()));
+        let least = needs.max().unwrap_or(0);
         let pages = self.shared.page_limit.load(SeqCst).clamp(least, self.most_pages);
         let frees_memory = pages < pool.touched();
         if pages != pool.capacity() {

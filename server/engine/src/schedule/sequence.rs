@@ -91,8 +91,7 @@ impl Sequence {
 
     /// Adds the step's rows to a batch, and returns the positions whose logits it will have.
     pub fn join<'a>(&'a self, batch: &mut Batch<'a>) -> Range<usize> {
-        let tokens = &self.tokens[self.computed..self.step().end - self.draft.len()];
-        batch.push(self.place(), self.computed, [tokens, &self.draft], self.first_output())
+        batch.push(self.place(), self.computed, self.fed(), self.first_output())
     }
 
     /// The step's guesses that have proved right, once its sampled tokens have been appended.
@@ -121,8 +120,8 @@ impl Sequence {
 
     /// Where the step's rows stop being those of the tokens so far: at the first guess that has not proved right.
     pub fn valid_end(&self) -> usize {
-        let fed = self.step_tokens().zip(&self.tokens[self.computed..]);
-        self.computed + fed.take_while(|(fed, token)| fed == *token).count()
+        let fed = self.fed().into_iter().flatten().zip(&self.tokens[self.computed..]);
+        self.computed + fed.take_while(|(fed, token)| fed == token).count()
     }
 
     /// The positions that this step computes.
@@ -130,8 +129,9 @@ impl Sequence {
         self.computed..self.computed + self.scheduled
     }
 
-    pub(super) fn step_tokens(&self) -> impl Iterator<Item = u32> {
-        self.tokens[self.computed..self.step().end - self.draft.len()].iter().chain(&self.draft).copied()
+    /// The step's known tokens, and its guesses.
+    pub(super) fn fed(&self) -> [&[u32]; 2] {
+        [&self.tokens[self.computed..self.step().end - self.draft.len()], &self.draft]
     }
 
     /// The first position whose logits are still wanted. The cache holds no logits.

@@ -75,7 +75,7 @@ fn compute(
         return;
     }
     let fed: Vec<u32> =
-        sequence.tokens[..sequence.computed].iter().copied().chain(sequence.step_tokens()).collect();
+        sequence.tokens[..sequence.computed].iter().copied().chain(sequence.fed().concat()).collect();
     assert_eq!(fed.len(), sequence.step().end);
     assert!(
         if sequence.is_long { sequence.tokens.len() } else { fed.len() }.gt(&limits.short_context)

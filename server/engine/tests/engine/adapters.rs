@@ -1,6 +1,8 @@
 //! LoRA adapters against PEFT, on those that tests/families/make_adapters.py writes.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
 
 use serde_json::{Value, json};
 use tealight_engine::WeightPrecision::F32;
@@ -70,5 +72,42 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     ] {
         let refusal = merged_error(name, change).unwrap_err();
         assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+/// Tensors with no values.
+struct Shapes(BTreeMap<String, Vec<usize>>);
+
+impl Weights for Shapes {
+    fn names(&self) -> Vec<&str> {
+        self.0.keys().map(String::as_str).collect()
+    }
+
+    fn shape(&self, name: &str) -> Option<Vec<usize>> {
+        self.0.get(name).cloned()
+    }
+
+    fn rows(&self, _: &str, _: Range<usize>) -> Result<Vec<f32>, PackError> {
+        unreachable!("only shapes are checked")
+    }
+}
+
+#[test]
+fn tensors_that_transformers_drops_need_no_adapting() {
+    let options = r#"{"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["v_proj"]}"#;
+    let options = AdapterConfig::from_json(options).unwrap();
+    for (family, dropped) in [("qwen3.5", "mtp.layers.0"), ("gemma4", "model.language_model.layers.3")] {
+        let (stored, mut base, mut adapter) = (checkpoint(family), BTreeMap::new(), BTreeMap::new());
+        for name in stored.names() {
+            let shape = stored.shape(name).unwrap();
+            if let Some(layer) = name.strip_suffix(".self_attn.v_proj.weight") {
+                adapter.insert(format!("{layer}.self_attn.v_proj.lora_A.weight"), vec![2, shape[1]]);
+                adapter.insert(format!("{layer}.self_attn.v_proj.lora_B.weight"), vec![shape[0], 2]);
+            }
+            base.insert(name.to_owned(), shape);
+        }
+        assert_eq!(base.insert(format!("{dropped}.self_attn.v_proj.weight"), vec![8, 8]), None);
+        let config = config_of(family, json!({})).unwrap();
+        Merged::new(&config, &Shapes(base), &Shapes(adapter), &options).unwrap();
     }
 }

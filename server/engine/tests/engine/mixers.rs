@@ -217,8 +217,9 @@ fn a_batchs_lines_compute_their_common_prefix_once() {
     for case in WITH_STATE {
         let subject = Subject::new(case, Q8);
         let engine = subject.engine(EngineOptions::default());
-        let found =
-            Vec::from_iter(engine.submit_behind(lines.clone()).unwrap().into_iter().map(Answer::read));
+        let found = Vec::from_iter(
+            engine.submit_with(lines.clone(), &[], true).unwrap().into_iter().map(Answer::read),
+        );
         assert_same(&found, &subject.plain_answers(&lines));
         assert_eq!(Vec::from_iter(found.iter().map(|answer| answer.cached_tokens)), [0, 64, 64, 64]);
     }

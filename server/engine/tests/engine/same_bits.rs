@@ -55,7 +55,8 @@ fn from_the_prefix_cache() {
 fn as_lines_of_a_batch_that_part_within_a_page() {
     let line = |seed| request([tokens(1, 43), tokens(seed, 9)].concat(), 12);
     let (engine, lines) = (WIDE.engine(Q8, EngineOptions::default()), [2, 3, 4].map(line));
-    let behind = |line: &Request| Answer::read(engine.submit_behind(vec![line.clone()]).unwrap().remove(0));
+    let behind =
+        |line: &Request| Answer::read(engine.submit_with(vec![line.clone()], &[], true).unwrap().remove(0));
     assert_same(&lines.each_ref().map(behind), &plain_answers(Q8, &lines));
 }
 

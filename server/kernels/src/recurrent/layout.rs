@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{ConvolutionShape, DeltaShape, KvLayer, isa::lanes::Floats};
+use crate::{ConvolutionShape, DeltaShape, KvLayer, PAGE_TOKENS, isa::lanes::Floats};
 
 /// What one layer carries from token to token.
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,6 +88,11 @@ impl PageLayout {
     /// How many pages one sequence's state takes.
     pub fn state_pages(&self) -> usize {
         self.state_bytes.div_ceil(self.page_bytes.max(1))
+    }
+
+    /// How many pages a sequence of this many tokens holds, with its state.
+    pub fn sequence_pages(&self, tokens: usize) -> usize {
+        tokens.div_ceil(PAGE_TOKENS) + self.state_pages()
     }
 
     pub fn has_8_bit_layers(&self) -> bool {

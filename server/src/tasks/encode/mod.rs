@@ -132,10 +132,7 @@ async fn compute(
     let lengths = inputs.iter().map(|input| input.tokens.len());
     let usage = Usage { prompt_tokens: lengths.clone().sum(), ..Usage::default() };
     let _longest = cx.borrow(model.config().further_bytes(lengths.max().unwrap_or_default())).await?;
-    let outputs = match cx.is_background() {
-        true => model.encoder.encode_behind(inputs).await,
-        false => model.encoder.encode(inputs).await,
-    };
+    let outputs = model.encoder.encode_with(inputs, cx.is_background()).await;
     let outputs = outputs.map_err(|error| match error {
         EncodeError::Length { .. } | EncodeError::UnknownToken { .. } => {
             Error::invalid(field, format!("The {error}."))

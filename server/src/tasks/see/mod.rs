@@ -94,11 +94,7 @@ async fn look(sight: &Sight, cx: &RequestContext, picture: Arc<Picture>) -> Resu
     let cut = move || picture.file.tiles(&picture.grid).map_err(|error| refused(&picture.image, error));
     let pixels = SLOW.prepare(cx, working_bytes, cut).await?;
     let inputs = pixels.into_iter().map(|pixels| EncoderInput::of_tile(&sight.tiling, pixels)).collect();
-    let rows = if cx.is_background() {
-        sight.tower.encode_behind(inputs).await
-    } else {
-        sight.tower.encode(inputs).await
-    };
+    let rows = sight.tower.encode_with(inputs, cx.is_background()).await;
     let rows = rows
         .inspect_err(|error| tracing::error!("the tower failed: {error}"))
         .map_err(|_| Error::unexpected())?;

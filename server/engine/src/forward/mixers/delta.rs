@@ -4,6 +4,7 @@ use tealight_kernels::{Gate, Norm, StateSpan, Strided};
 
 use super::convolution::filter;
 use crate::forward::Decoder;
+use crate::forward::ops::apply_norm;
 use crate::pack::decoder_layer::DeltaWeights;
 
 /// Under the root of a query's or a key's squared length.
@@ -52,13 +53,13 @@ impl Decoder<'_> {
 
     pub(super) fn gate_delta(&mut self, layer: usize, weights: &DeltaWeights, rows: usize) {
         let (shape, stride) = (weights.sizes.shape(), self.projected_width(layer));
-        let norm = Norm { gains: self.ops.pack.floats(&weights.norm.gains), epsilon: weights.norm.epsilon };
+        let pack = self.ops.pack;
         let (gates, output) = (
             &self.scratch.projected[shape.qkv_width()..],
             &mut self.scratch.inner[..rows * shape.value_width()],
         );
         self.ops.for_each_row(output, shape.value_width(), |set, index, row| {
-            set.rms_norm(norm, row);
+            apply_norm(set, pack, &weights.norm, row);
             set.gate(Gate::Silu, &gates[index * stride..], row);
         });
     }

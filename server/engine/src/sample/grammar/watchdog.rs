@@ -1,14 +1,10 @@
 //! llguidance limits the work of a mask, but not the text that a grammar forces, and a short pattern such as
 //! `(a{9999}){9999}` would hold up every stream. A thread cancels such a step, and ends when none are taken.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-    time::Duration,
-};
+use std::{collections::BTreeMap, thread, time::Duration};
 
 use llguidance::{CancellationHandle, Matcher};
+use parking_lot::Mutex;
 
 /// Ticks are counted, not time, so that a process that was frozen does not blame its grammar.
 const TICK: Duration = Duration::from_millis(100);
@@ -21,21 +17,17 @@ struct Watchdog {
     awake: bool,
 }
 
-fn watchdog() -> MutexGuard<'static, Watchdog> {
-    static WATCHDOG: Mutex<Watchdog> =
-        Mutex::new(Watchdog { steps: BTreeMap::new(), started: 0, awake: false });
-    WATCHDOG.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static WATCHDOG: Mutex<Watchdog> = Mutex::new(Watchdog { steps: BTreeMap::new(), started: 0, awake: false });
 
 pub(super) fn watched<T>(matcher: &mut Matcher, step: impl FnOnce(&mut Matcher) -> T) -> T {
-    let mut dog = watchdog();
+    let mut dog = WATCHDOG.lock();
     dog.started += 1;
     let number = dog.started;
     dog.steps.insert(number, (matcher.cancellation_handle(), 0));
     dog.awake = dog.awake || thread::Builder::new().name("grammar-watch".into()).spawn(keep_watch).is_ok();
     drop(dog);
     let result = step(matcher);
-    watchdog().steps.remove(&number);
+    WATCHDOG.lock().steps.remove(&number);
     result
 }
 
@@ -43,7 +35,7 @@ fn keep_watch() {
     let mut seen = 0;
     loop {
         thread::sleep(TICK);
-        let mut dog = watchdog();
+        let mut dog = WATCHDOG.lock();
         if dog.steps.is_empty() && dog.started == seen {
             dog.awake = false;
             return;
