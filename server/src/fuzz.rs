@@ -15,8 +15,16 @@ use crate::cli::{Command, serve};
 use tealight_prompt::{Chat, Message, Piece, Prompter, ReplyParser, Role, Sources, Tool};
 use tealight_store::Manifest;
 
-const ROUTES: [&str; 6] =
-    ["/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/decisions", "/tokenize", "/detokenize"];
+const ROUTES: [&str; 8] = [
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/decisions",
+    "/tokenize",
+    "/detokenize",
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+];
 const ARGUMENTS: &str =
     "tealight serve --threads=1 --kv-cache-mb=1 --default-max-tokens=2 --request-timeout=1";
 

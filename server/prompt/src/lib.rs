@@ -24,6 +24,7 @@ use tealight_engine::{Grammar, Sampling};
 use tealight_kernels::MappedFile;
 
 use self::chat::calls::Calls;
+pub use self::chat::calls::MAX_TOOLS;
 use self::chat::markup::{Thinking, ThoughtTags};
 pub use self::chat::reasoning::{EFFORTS, Reasoning};
 pub use self::chat::surrogates::mend_surrogates;

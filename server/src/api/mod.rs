@@ -4,6 +4,7 @@ mod anthropic;
 mod batch_lines;
 mod batch_steps;
 mod events;
+mod fields;
 mod openai;
 mod openapi;
 mod page;

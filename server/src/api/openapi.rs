@@ -9,7 +9,8 @@ use utoipa::openapi::schema::AnyOf;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{AllOfBuilder, Content, OneOf, Ref, RefOr, ResponseBuilder, Schema};
 
-use super::openai::{ErrorEnvelope, Parameters};
+use super::fields::parameters::Parameters;
+use super::openai::ErrorEnvelope;
 use super::{App, anthropic, routes};
 
 #[derive(OpenApi)]

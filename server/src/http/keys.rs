@@ -43,8 +43,7 @@ fn check_invocation(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
         check_key(gate, headers)?;
     }
     if trigger == Some(Trigger::Url) {
-        let cause =
-            "Events name a bucket, so they are not taken through a URL. Invoke the function directly.";
+        let cause = "This route is not served through a URL. Invoke the function directly.";
         return Err(Error::new(ErrorKind::Forbidden, cause));
     }
     Ok(())

@@ -49,10 +49,11 @@ pub fn check(param: &str, count: usize, limit: usize, what: &str) -> Result<(), 
     Err(Error::invalid(param, format!("`{param}` has {count} {what}, and the limit is {limit}.")))
 }
 
+pub fn check_filled(param: &str, count: usize) -> Result<(), Error> {
+    if count == 0 { Err(Error::invalid(param, format!("`{param}` is empty."))) } else { Ok(()) }
+}
+
 /// Refuses a list that is empty, or has more than `limit` entries.
 pub fn check_list(param: &str, count: usize, limit: usize) -> Result<(), Error> {
-    if count == 0 {
-        return Err(Error::invalid(param, format!("`{param}` is empty.")));
-    }
-    check(param, count, limit, "entries")
+    check_filled(param, count).and_then(|()| check(param, count, limit, "entries"))
 }

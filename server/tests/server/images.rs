@@ -98,7 +98,7 @@ async fn a_picture_reads_the_same_however_it_is_saved() {
     let expected = answer(png(&upright)).await;
     for same in [
         url("image/gif", &file(&upright, Gif)),
-        url("IMAGE/WebP", &file(&upright, WebP)),
+        url("IMAGE/WebP", &[file(&upright, WebP), b"trailing bytes".into()].concat()),
         url("application/octet-stream", &turned),
         png(&clear.into()),
         png(&upright.to_rgb16().into()),

@@ -89,12 +89,36 @@ async fn calls_and_results_are_those_of_chat() {
 }
 
 #[tokio::test]
+async fn a_document_is_read_with_its_title_and_context() {
+    let count = async |content: Value| {
+        let body = json!({"messages": [{"role": "user", "content": content}]});
+        Server::shared().post("/v1/messages/count_tokens", body).await
+    };
+    let source = json!({"type": "text", "data": "It is long."});
+    let document =
+        json!([{"type": "document", "title": "The Nile", "context": "From an atlas", "source": source}]);
+    assert_eq!(count(document).await, count("The Nile\nFrom an atlas\nIt is long.".into()).await);
+}
+
+#[tokio::test]
 async fn errors_have_anthropics_envelope_and_name_the_field() {
     let server = Server::shared();
     let block = |block| json!({"messages": [{"role": "user", "content": [block]}]});
     let tools = json!([{"name": "weather"}]);
     for (options, status, kind, named) in [
         (json!({"messages": []}), 400, "invalid_request_error", "messages"),
+        (
+            json!({"messages": [{"role": "assistant", "content": ""}]}),
+            400,
+            "invalid_request_error",
+            "messages",
+        ),
+        (
+            json!({"output_format": {"type": "json_schema"}, "output_config": {"format": {"type": "text"}}}),
+            400,
+            "invalid_request_error",
+            "output_format.schema",
+        ),
         (json!({"bad_words": ["a"]}), 400, "invalid_request_error", "bad_words"),
         (json!({"model": "another"}), 404, "not_found_error", "--model-alias"),
         (

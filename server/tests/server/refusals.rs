@@ -54,6 +54,10 @@ async fn a_bad_chat_field_is_named_before_any_stream_starts() {
         ),
         (json!({"add_special_tokens": true}), "add_special_tokens"),
         (json!({"tool_choice": "required"}), "tool_choice"),
+        (
+            json!({"guided_json": {"required": Vec::from_iter((0..10_001).map(|n| n.to_string())), "maxProperties": 20_000, "type": "object"}}),
+            "guided_json",
+        ),
         (json!({"response_format": {"type": "yaml"}}), "response_format.type"),
         (json!({"response_format": {"type": "json_schema"}}), "response_format.json_schema.schema"),
         (
@@ -160,6 +164,8 @@ async fn another_servers_option_is_refused_unless_it_changes_nothing() {
             );
         }
         let neutral = options.iter().map(|(name, _, neutral)| (*name, neutral.clone()));
+        let neutral = neutral
+            .chain(["regex", "guided_regex", "json_schema", "guided_json"].map(|name| (name, "".into())));
         server.post(path, merged(body, neutral.chain([("max_tokens", 1.into())]).collect())).await;
     }
     let window = ask("Hi", json!({"repeat_penalty": 1.1, "repeat_last_n": 64}));

@@ -161,6 +161,25 @@ async fn tools_of_one_name_are_told_apart_by_their_namespaces() {
 }
 
 #[tokio::test]
+async fn a_namespace_is_described_whichever_of_its_tools_is_allowed() {
+    let tools = json!([{"type": "namespace", "name": "n", "description": "Search", "tools": [{"name": "a"}, {"name": "b"}]}]);
+    let allowing = |name, mode| {
+        let choice = json!({"type": "allowed_tools", "mode": mode, "tools": [{"name": name}]});
+        respond(json!({"tools": tools, "tool_choice": choice, "max_output_tokens": 1}))
+    };
+    let server = Server::shared();
+    let tokens =
+        async |name| server.post(RESPONSES, allowing(name, "auto")).await["usage"]["input_tokens"].take();
+    assert_eq!(tokens("a").await, tokens("b").await);
+    assert!(
+        server.refusal(RESPONSES, allowing("a", "any"), 400).await["message"]
+            .as_str()
+            .unwrap()
+            .contains("`mode`")
+    );
+}
+
+#[tokio::test]
 async fn an_item_can_add_tools() {
     let added = json!({"type": "additional_tools", "role": "developer", "tools": [namespace("notes")]});
     let input = json!([added, {"role": "user", "content": "Find my notes."}]);

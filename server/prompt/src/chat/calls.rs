@@ -6,7 +6,8 @@ use crate::chat::markup::CallSyntax;
 use crate::template::ToolSupport;
 use crate::{Chat, Part, PromptError, Tool, ToolChoice};
 
-const MAX_TOOLS: usize = 128;
+/// The most tools that a model is offered.
+pub const MAX_TOOLS: usize = 128;
 /// Ends a weak model's loop of calls with an answer that is still valid.
 const MAX_CALLS: usize = 32;
 

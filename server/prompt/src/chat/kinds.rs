@@ -14,6 +14,11 @@ pub(crate) const OBJECT: Kinds = 64;
 pub(crate) const NUMBER: Kinds = INTEGER | FRACTION;
 pub(crate) const ANY_KIND: Kinds = 127;
 
+#[rustfmt::skip]
+const TYPES: [(&str, Kinds); 7] = [
+    ("null", NULL), ("boolean", BOOLEAN), ("integer", INTEGER), ("number", NUMBER), ("string", STRING),
+    ("array", ARRAY), ("object", OBJECT),
+];
 /// How many subschemas are looked at for one argument, which also ends a circle of references.
 const MOST_VISITS: usize = 256;
 
@@ -29,10 +34,23 @@ pub(crate) fn kind_of(value: &Value) -> Kinds {
     }
 }
 
+pub(crate) fn kinds_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Kinds {
+    values.into_iter().fold(0, |all, value| all | kind_of(value))
+}
+
+/// What a schema's `type` names.
+pub(crate) fn named(names: &Value) -> Option<Kinds> {
+    match names {
+        Value::Array(names) => names.iter().try_fold(0, |all, name| Some(all | named(name)?)),
+        name => Some(TYPES.iter().find(|(known, _)| name == known)?.1),
+    }
+}
+
 /// The types that an argument may have, and perhaps more. Where values are written bare, the grammar and the parser
 /// both go by this, so that a string is never read as something else.
 pub(crate) fn of_argument(parameters: &Value, key: &str) -> Kinds {
-    Search { root: parameters, visits: 0 }.kinds(parameters, Some(key))
+    let kinds = Search { root: parameters, visits: 0 }.kinds(parameters, Some(key));
+    if kinds & NUMBER == 0 { kinds } else { kinds | NUMBER }
 }
 
 struct Search<'a> {
@@ -69,19 +87,7 @@ impl Search<'_> {
 }
 
 fn stated(schema: &Value) -> Kinds {
-    let named = |name: &Value| match name.as_str() {
-        Some("null") => NULL,
-        Some("boolean") => BOOLEAN,
-        Some("integer" | "number") => NUMBER,
-        Some("string") => STRING,
-        Some("array") => ARRAY,
-        Some("object") => OBJECT,
-        _ => ANY_KIND,
-    };
-    let any_of = |values: &[Value], kind: &dyn Fn(&Value) -> Kinds| {
-        values.iter().fold(0, |all, value| all | kind(value))
-    };
-    let types = schema["type"].as_array().map_or(named(&schema["type"]), |names| any_of(names, &named));
-    let listed = schema["enum"].as_array().map_or(ANY_KIND, |values| any_of(values, &kind_of));
-    types & listed & schema.get("const").map_or(ANY_KIND, kind_of)
+    named(&schema["type"]).unwrap_or(ANY_KIND)
+        & schema["enum"].as_array().map_or(ANY_KIND, kinds_of)
+        & schema.get("const").map_or(ANY_KIND, kind_of)
 }

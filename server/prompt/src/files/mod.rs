@@ -3,6 +3,7 @@
 mod gguf;
 pub mod pack;
 pub mod python_json;
+mod schemes;
 pub mod settings;
 pub mod sources;
 pub mod text;

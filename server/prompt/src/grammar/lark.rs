@@ -35,16 +35,20 @@ pub(super) fn grammar(order: &Order, width: usize, budget: &Budget) -> Result<St
     Ok(order.frame(content.as_deref(), &arguments) + &rules.into_text())
 }
 
+pub(super) fn unicode_classes(pattern: &str) -> usize {
+    pattern.matches(r"\p").count() + pattern.matches(r"\P").count()
+}
+
 /// `\d` and `\w` mean ASCII, as they do in a schema's patterns.
 fn regex(pattern: &str, rules: &mut Rules, budget: &Budget) -> String {
+    let classes = unicode_classes(pattern);
     // The parser writes out each Unicode class, and looks up every character of a class whose case is ignored.
-    let unicode_classes = pattern.matches(r"\p").count() + pattern.matches(r"\P").count();
     let ignores_case = pattern
         .split("(?")
         .skip(1)
         .any(|rest| rest.chars().take_while(char::is_ascii_lowercase).any(|flag| flag == 'i'));
-    budget.hold((unicode_classes << 15) + 256 * pattern.matches(['.', '\\']).count());
-    budget.spend(if ignores_case { 30_000 * (unicode_classes + pattern.matches('[').count()) } else { 0 });
+    budget.hold((classes << 15) + 256 * pattern.matches(['.', '\\']).count());
+    budget.spend(if ignores_case { 30_000 * (classes + pattern.matches('[').count()) } else { 0 });
     rules.terminal(&Language::Regex(llguidance::regex_to_lark(pattern, "dw")))
 }
 

@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::cache::CACHE_BYTES;
+use super::lark::unicode_classes;
 use super::limits::{GRAMMAR_BYTES, MAX_STEP};
 use super::schema::CHUNK;
 use crate::{Format, Tool};
@@ -164,15 +165,15 @@ impl Allowance {
     }
 
     fn add_pattern(&mut self, pattern: &str) {
-        let unicode_classes = pattern.matches(r"\p").count() + pattern.matches(r"\P").count();
+        let classes = unicode_classes(pattern);
         let counts = pattern.split('{').skip(1).filter_map(|rest| {
             rest.split_once('}')?.0.rsplit(',').find_map(|count| count.parse::<u32>().ok())
         });
         let counted: usize = counts.map(|count| count as usize).sum();
-        self.patterns += 4 * pattern.len() + 12_000 * unicode_classes;
+        self.patterns += 4 * pattern.len() + 12_000 * classes;
         // A pattern that can start anywhere keeps track of several places at once.
         let floats = !pattern.starts_with('^') || pattern.contains(".*") || pattern.contains(".+");
-        let spread = if unicode_classes > 0 { 200 } else { 12 };
+        let spread = if classes > 0 { 200 } else { 12 };
         self.states += pattern.len() * spread + counted * if floats { 600 } else { spread };
     }
 

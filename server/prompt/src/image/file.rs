@@ -54,7 +54,7 @@ pub struct ImageFile {
 
 impl ImageFile {
     /// `label` is the media type that came with it, if one did.
-    pub fn new(bytes: Vec<u8>, label: Option<&str>) -> Result<Self, ImageError> {
+    pub fn new(mut bytes: Vec<u8>, label: Option<&str>) -> Result<Self, ImageError> {
         let format = image::guess_format(&bytes)
             .ok()
             .filter(|format| FORMATS.contains(format))
@@ -62,6 +62,9 @@ impl ImageFile {
         let found = format.to_mime_type();
         if let Some(label) = label.filter(|label| label.replace("/jpg", "/jpeg") != found) {
             return Err(ImageError::Mislabelled { label: label.into(), found });
+        }
+        if format == ImageFormat::WebP {
+            bytes.truncate(framing::webp_len(&bytes));
         }
         let mut decoder = decoder(&bytes, format, METADATA_BYTES)?;
         let [width, height] = <[u32; 2]>::from(decoder.dimensions()).map(|side| side as usize);
@@ -142,6 +145,9 @@ fn resize(image: RgbImage, [width, height]: Size) -> RgbImage {
     [(width as u32, image.height()), (width as u32, height as u32)].into_iter().fold(
         image,
         |image, (width, height)| {
+            if image.dimensions() == (width, height) {
+                return image;
+            }
             let mut resized = RgbImage::new(width, height);
             let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), &image);
             let target = TypedImage::<U8x3>::from_buffer(width, height, &mut resized);

@@ -28,6 +28,11 @@ pub fn is_one_scan(jpeg: &[u8]) -> Result<bool, ImageError> {
     }
 }
 
+/// How long a WebP file says that it is. What follows is no part of it.
+pub fn webp_len(webp: &[u8]) -> usize {
+    webp.first_chunk().map_or(0, |&[_, _, _, _, a, b, c, d]| 8 + u32::from_le_bytes([a, b, c, d]) as usize)
+}
+
 /// Refuses a WebP file with a chunk that is longer than the file, or a frame that is larger than its `canvas`.
 pub fn check_webp(webp: &[u8], canvas: [usize; 2]) -> Result<(), ImageError> {
     let check_size = |_: &[u8], body: &[u8]| {

@@ -42,7 +42,9 @@ pub(crate) fn parts(text: &str, images: usize) -> Value {
 pub(crate) fn expand(prompt: &str, token: &str, grids: &[Grid]) -> Result<(String, Vec<usize>), PromptError> {
     let (mut pieces, mut order) = (prompt.split(token), Vec::new());
     let mut text = pieces.next().unwrap_or_default().to_owned();
-    let unplaced = || Part::Messages.invalid("the chat template does not show each image once, in its place");
+    let unplaced = || {
+        Part::Messages.invalid("the chat template does not show each image once, in its place, or a text holds the reserved character U+FDD2")
+    };
     for piece in pieces {
         let (number, rest) = strip_mark(piece).ok_or_else(unplaced)?;
         text += &grids.get(number).filter(|_| !order.contains(&number)).ok_or_else(unplaced)?.text(token);

@@ -189,14 +189,14 @@ fn message_json(message: &Message) -> Value {
 }
 
 /// Templates expect an object. Arguments that were cut short stay the string that they are.
-pub(crate) fn arguments(call: &ToolCall) -> Value {
+fn arguments(call: &ToolCall) -> Value {
     match call.arguments.trim() {
         "" => json!({}),
         text => serde_json::from_str(&mend_surrogates(text.into())).unwrap_or_else(|_| text.into()),
     }
 }
 
-pub(crate) fn tool_json(tool: &Tool) -> Value {
+fn tool_json(tool: &Tool) -> Value {
     let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.parameters});
     json!({"type": "function", "function": without_nulls(function)})
 }

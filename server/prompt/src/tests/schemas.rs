@@ -103,7 +103,7 @@ fn keys_follow_their_own_schema() {
 
 #[test]
 fn patterns_are_javascript() {
-    let cases: [(&str, &[&str], &[&str]); 20] = [
+    let cases: [(&str, &[&str], &[&str]); 22] = [
         (r"^[^[\]]{1,9}$", &["a\""], &["[", "]"]),
         ("^[a-z[]+$", &["a["], &["]"]),
         ("^[^]$|^a[]", &["\n"], &["ab"]),
@@ -123,6 +123,8 @@ fn patterns_are_javascript() {
         (r"^(?<year>\d\d)+?(?:x)$", &["1234x"], &["123x"]),
         (r"(?i)^\p{Lu}[^b][[:digit:]]\z", &["éA1"], &["aB1"]),
         (r"^(a)\1$|^b$", &["b"], &["a1", "a"]),
+        (r"^\p{Zl}[\p{Zp}a]$", &["\u{2028}\u{2029}"], &["aa"]),
+        (r"(?m)^(?:(?!a$)a\n|b)$", &["b"], &["a\n"]),
         ("", &["", "a"], &[]),
     ];
     for (pattern, allowed, refused) in cases {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tealight_prompt::{Chat, ContentPiece, Detail, Image, Message, Role, ToolCall};
 use utoipa::ToSchema;
 
-use crate::api::openai::fields::text_or_list::TextOrList;
+use crate::api::fields::text_or_list::TextOrList;
 use crate::request::Error;
 
 #[derive(Deserialize, ToSchema)]
@@ -24,6 +24,9 @@ pub struct Block {
     r#type: String,
     text: Option<String>,
     source: Option<BlockSource>,
+    /// The model reads this and `context` before a document's text.
+    title: Option<String>,
+    context: Option<String>,
     thinking: Option<String>,
     id: Option<String>,
     name: Option<String>,
@@ -88,7 +91,11 @@ impl Block {
                 return self.text.map(|text| Some(ContentPiece::Text(text))).ok_or_else(|| missing("text"));
             }
             ("image", _) => return self.source.ok_or_else(|| missing("source"))?.image(param).map(Some),
-            ("document", _) => return self.source.ok_or_else(|| missing("source"))?.text(param).map(Some),
+            ("document", _) => {
+                let text = self.source.ok_or_else(|| missing("source"))?.text(param)?;
+                let lines = Vec::from_iter(self.title.into_iter().chain(self.context).chain([text]));
+                return Ok(Some(ContentPiece::Text(lines.join("\n"))));
+            }
             ("thinking", _) => message.reasoning.get_or_insert_default().extend(self.thinking),
             // Only Anthropic can read it.
             ("redacted_thinking", _) => {}
@@ -125,9 +132,8 @@ impl BlockSource {
         Ok(ContentPiece::Image(Image { field, url: url.into(), detail: Detail::Auto }))
     }
 
-    fn text(self, field: String) -> Result<ContentPiece, Error> {
-        let text = self.data.filter(|_| self.r#type == "text").map(ContentPiece::Text);
-        text.ok_or_else(|| {
+    fn text(self, field: String) -> Result<String, Error> {
+        self.data.filter(|_| self.r#type == "text").ok_or_else(|| {
             Error::invalid(field, "A document must be plain text. Send a PDF's pages as images.")
         })
     }

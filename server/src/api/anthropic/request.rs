@@ -7,11 +7,11 @@ use tealight_prompt::{self as prompt, Chat, Ending};
 use utoipa::ToSchema;
 
 use super::content::Content;
-use crate::api::openai::fields::checks::refuse;
-use crate::api::openai::fields::conversation::Role;
-use crate::api::openai::fields::format::{self, NamedFormat, ResponseFormat};
-use crate::api::openai::fields::parameters::check_stops;
-use crate::api::openai::fields::reasoning::{self, Wish};
+use crate::api::fields::checks::refuse;
+use crate::api::fields::conversation::Role;
+use crate::api::fields::format::{self, NamedFormat, ResponseFormat};
+use crate::api::fields::parameters::check_stops;
+use crate::api::fields::reasoning::{self, Wish};
 use crate::request::{Error, limits};
 use crate::tasks::generate::Options;
 
@@ -94,21 +94,22 @@ impl MessagesRequest {
         for (index, Turn { role, content }) in self.messages.into_iter().enumerate() {
             content.add_to(&mut chat, role.into(), &format!("messages[{index}].content"))?;
         }
-        limits::check("messages", chat.messages.len(), limits::MESSAGES, "messages and tool results")?;
         let is_prefill =
             |last: &mut prompt::Message| last.role == prompt::Role::Assistant && last.tool_calls.is_empty();
         if let Some(prefill) = chat.messages.pop_if(is_prefill).filter(|last| !last.content.is_empty()) {
             chat.messages.push(prefill);
             chat.ending = Ending::Continue;
         }
+        limits::check_list("messages", chat.messages.len(), limits::MESSAGES)?;
 
         let tools = self.tools.into_iter().flatten().enumerate().map(|(index, tool)| tool.resolve(index));
         chat.tools = tools.collect::<Result<_, _>>()?;
         self.tool_choice.unwrap_or_default().apply(&mut chat)?;
         let OutputConfig { format, effort } = self.output_config.unwrap_or_default();
-        chat.format = format::own_or_shared("output_config.format", format.or(self.output_format), shared)?;
+        let older = format::own_or_shared("output_format", self.output_format, shared)?;
+        chat.format = format::own_or_shared("output_config.format", format, ("output_format", older))?;
         let thinking = self.thinking.unwrap_or(Wish::Switch(false));
-        chat.reasoning = reasoning::resolve([None; 2], [Some(thinking), effort.map(Wish::Effort)]);
+        chat.reasoning = reasoning::resolve(&[], [Some(thinking), effort.map(Wish::Effort)]);
         Ok(chat)
     }
 }

@@ -7,13 +7,13 @@ use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::fields::checks::{refuse, within};
-use super::fields::foreign::Screened;
-use super::fields::parameters::{Parameters, Validated};
-use super::fields::prompts::Prompts;
 use super::logprobs::LegacyLogprobs;
 use super::reply::{self, FinishReason, Reply, Shape, StopReason};
 use crate::api::App;
+use crate::api::fields::checks::{refuse, within};
+use crate::api::fields::foreign::Screened;
+use crate::api::fields::parameters::{Parameters, Validated};
+use crate::api::fields::prompts::Prompts;
 use crate::http::body::JsonPair;
 use crate::request::RequestContext;
 use crate::request::limits;

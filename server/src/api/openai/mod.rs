@@ -6,11 +6,9 @@ pub mod completions;
 pub mod decisions;
 pub mod encoders;
 mod error;
-pub(super) mod fields;
 pub mod logprobs;
 pub mod models;
 mod reply;
 pub mod responses;
 
 pub use self::error::ErrorEnvelope;
-pub use self::fields::parameters::Parameters;

@@ -10,8 +10,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::ErrorEnvelope;
-use super::fields::parameters::StreamOptions;
 use super::logprobs;
+use crate::api::fields::parameters::StreamOptions;
 use crate::api::stream::{self, Encoder};
 use crate::http::sse::Frames;
 use crate::models::LanguageModel;

@@ -150,6 +150,10 @@ impl Parser<'_> {
             {
                 Ok(Member::Class(class.clone()))
             }
+            // A class of one character.
+            Ok(HirKind::Literal(one)) => {
+                Ok(Member::Code(String::from_utf8_lossy(&one.0).chars().next().map_or(0, u32::from)))
+            }
             _ => Err(format!("`{name:.40}` is no known class")),
         }
     }

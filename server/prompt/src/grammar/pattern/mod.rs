@@ -21,7 +21,7 @@ pub(super) struct Pattern {
 impl Pattern {
     pub fn new(source: &str, budget: &Budget) -> Result<Self, String> {
         let (node, is_multiline) = syntax::parse(source, budget)?;
-        let mut translator = Translator { budget, is_exact: !is_multiline };
+        let mut translator = Translator { budget, is_multiline, is_exact: !is_multiline };
         let mut from = |place| translator.followed_by(&node, Language::any_string(), place);
         let strings = if node.any(&|node| matches!(node, Node::Start | Node::Behind { .. })) {
             Language::union([from(Place::Start), Language::characters(1, UNBOUNDED).then(from(Place::Later))])
@@ -42,6 +42,8 @@ enum Place {
 
 struct Translator<'a> {
     budget: &'a Budget,
+    /// `^` and `$` then match at line ends too, and those matches are left out.
+    is_multiline: bool,
     is_exact: bool,
 }
 
@@ -64,7 +66,8 @@ impl Translator<'_> {
                 rest.and(self.followed_by(inner, Language::any_string(), place))
             }
             Node::Ahead { inner, wanted: false } => {
-                let was_exact = mem::replace(&mut self.is_exact, true);
+                let has_anchor = || inner.any(&|node| matches!(node, Node::Start | Node::End));
+                let was_exact = mem::replace(&mut self.is_exact, !(self.is_multiline && has_anchor()));
                 let unwanted = self.followed_by(inner, Language::any_string(), place);
                 let strings = if self.is_exact { rest.except(unwanted) } else { Language::Never };
                 self.is_exact &= was_exact;

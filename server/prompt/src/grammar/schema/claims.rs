@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::super::pattern::Pattern;
 pub(super) use crate::chat::kinds::{
-    ANY_KIND, ARRAY, BOOLEAN, FRACTION, INTEGER, Kinds, NULL, NUMBER, OBJECT, STRING, kind_of,
+    ANY_KIND, ARRAY, BOOLEAN, FRACTION, INTEGER, Kinds, NULL, NUMBER, OBJECT, STRING, kind_of, kinds_of,
 };
 
 /// The largest integer that every JSON reader keeps exact.
@@ -180,9 +180,7 @@ impl<'a> Claims<'a> {
             Rule::One(parts) => [any(&mut parts.iter().copied()), ANY_KIND],
             Rule::Disputed(inner) => [ANY_KIND, self.possible(!*inner)],
             Rule::Types(kinds) => [*kinds, ANY_KIND & !kinds],
-            Rule::Values(values) => {
-                [values.list.iter().fold(0, |kinds, value| kinds | kind_of(value)), ANY_KIND]
-            }
+            Rule::Values(values) => [kinds_of(values.list.iter().copied()), ANY_KIND],
             other => [ANY_KIND, other.subject()],
         };
         let list = match &rule {

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::super::language::{Language, class_of, negated};
-use super::claims::{ARRAY, BOOLEAN, Kinds, NULL, NUMBER, OBJECT, STRING, Values, kind_of};
+use super::claims::{ARRAY, BOOLEAN, Kinds, NULL, NUMBER, OBJECT, STRING, Values, kind_of, kinds_of};
 use super::shapes::{Container, Narrower, NodeId, Shape};
 
 /// llguidance remembers the parts that were taken in one 64-bit word.
@@ -48,7 +48,7 @@ impl<'a> Narrower<'a> {
         let (mut taken, mut closed_kinds, mut unlike) = (Values::default(), 0, Vec::new());
         for &item in items.iter().chain(items.last().into_iter().cycle()).take(count) {
             let _ = self.narrow(item);
-            let taken_kinds = taken.list.iter().fold(0, |kinds, value| kinds | kind_of(value));
+            let taken_kinds = kinds_of(taken.list.iter().copied());
             let fresh = self.nodes[item].shapes().iter().find_map(|shape| match shape {
                 Shape::Values(values) => {
                     let is_fresh =
@@ -162,17 +162,4 @@ fn by_last_digits() -> Vec<Language> {
         ))
     };
     (0..50).map(part).collect()
-}
-
-impl Shape<'_> {
-    /// None, for a list of values.
-    fn kinds(&self) -> Kinds {
-        match self {
-            Self::Values(_) => 0,
-            Self::String(_) | Self::LongString { .. } => STRING,
-            Self::Number(_) | Self::Multiples(_) => NUMBER,
-            Self::Container(container) if container.is_object => OBJECT,
-            Self::Container(_) => ARRAY,
-        }
-    }
 }

@@ -4,17 +4,12 @@ use serde_json::{Map, Value};
 
 use super::super::language::UNBOUNDED;
 use super::super::limits::MAX_PROPERTIES;
-use super::claims::{ARRAY, BOOLEAN, Claim, INTEGER, Kinds, NULL, NUMBER, OBJECT, Rule, STRING};
+use super::claims::{ARRAY, Claim, NUMBER, OBJECT, Rule, STRING};
 use super::formats;
 use super::read::Reader;
+use crate::chat::kinds;
 
 type Node = Map<String, Value>;
-
-#[rustfmt::skip]
-const TYPES: [(&str, Kinds); 7] = [
-    ("null", NULL), ("boolean", BOOLEAN), ("integer", INTEGER), ("number", NUMBER), ("string", STRING),
-    ("array", ARRAY), ("object", OBJECT),
-];
 
 impl<'a> Reader<'a> {
     /// `node` holds the keyword, and `owner` will be its claim.
@@ -38,9 +33,9 @@ impl<'a> Reader<'a> {
         };
         let is_set = |flag| node.get(flag) == Some(&Value::Bool(true));
         let rule = match keyword {
-            "type" => {
-                Rule::Types(kinds(value).ok_or_else(|| expected("one of JSON's types, or a list of them"))?)
-            }
+            "type" => Rule::Types(
+                kinds::named(value).ok_or_else(|| expected("one of JSON's types, or a list of them"))?,
+            ),
             "const" => Rule::Values(Box::new([value].into_iter().collect())),
             "enum" => Rule::Values(Box::new(list()?.iter().collect())),
 
@@ -164,13 +159,6 @@ impl<'a> Reader<'a> {
             parts.push(!self.pattern(pattern)?);
         }
         Ok(self.add(Rule::All(parts)))
-    }
-}
-
-fn kinds(names: &Value) -> Option<Kinds> {
-    match names {
-        Value::Array(names) => names.iter().try_fold(0, |all, name| Some(all | kinds(name)?)),
-        name => Some(TYPES.iter().find(|(known, _)| name == known)?.1),
     }
 }
 

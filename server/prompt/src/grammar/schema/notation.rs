@@ -20,7 +20,6 @@ const LOOKALIKES: [(Kinds, &str); 5] = [
 
 impl Spot {
     pub fn takes(self, kind: Kinds) -> bool {
-        let kind = if kind & NUMBER != 0 { NUMBER } else { kind };
         !matches!(self, Self::Element(kinds) if kinds & kind == 0)
     }
 

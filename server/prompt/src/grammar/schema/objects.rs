@@ -33,7 +33,7 @@ impl<'a> Narrower<'a> {
             slots.push(Slot { key: Some(name), value, is_required: key.is_required });
         }
         let required = slots.iter().filter(|slot| slot.is_required).count();
-        if required.max(min) > max || min > MAX_ENTRIES {
+        if required.max(min) > max.min(MAX_ENTRIES) {
             return Err(format!(
                 "it needs more keys than `maxProperties`, or than the limit of {MAX_ENTRIES}"
             ));

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::super::budget::Budget;
 use super::super::pattern::Pattern;
-use super::claims::{Claim, Claims, Rule, Values, kind_of};
+use super::claims::{Claim, Claims, Rule, Values, kinds_of};
 use super::references::References;
 
 /// A rule, its place in a growing list, and the reader's notes on it.
@@ -122,7 +122,7 @@ impl<'a> Reader<'a> {
     fn simplify(&self, parts: &mut Vec<Claim>) {
         if let Some(values) = parts.iter().find_map(|part| self.claims.list(*part)) {
             self.budget.spend(values.len());
-            let kinds = values.iter().fold(0, |kinds, value| kinds | kind_of(value));
+            let kinds = kinds_of(values.iter().copied());
             parts.retain(|part| !matches!(self.claims[*part], Rule::Types(types) if !part.is_denial() && kinds & !types == 0));
         }
     }

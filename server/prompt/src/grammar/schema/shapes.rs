@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::super::language::Language;
 use super::case::Case;
-use super::claims::{ANY_KIND, ARRAY, BOOLEAN, Claim, NULL, NUMBER, OBJECT, STRING, Values};
+use super::claims::{ANY_KIND, ARRAY, BOOLEAN, Claim, Kinds, NULL, NUMBER, OBJECT, STRING, Values};
 use super::judge::Judge;
 use super::{numbers, strings};
 
@@ -27,6 +27,19 @@ pub(super) enum Shape<'a> {
     /// A schema for the multiples of an integer, which only llguidance can match.
     Multiples(String),
     Container(Container<'a>),
+}
+
+impl Shape<'_> {
+    /// None, for a list of values.
+    pub fn kinds(&self) -> Kinds {
+        match self {
+            Self::Values(_) => 0,
+            Self::String(_) | Self::LongString { .. } => STRING,
+            Self::Number(_) | Self::Multiples(_) => NUMBER,
+            Self::Container(container) if container.is_object => OBJECT,
+            Self::Container(_) => ARRAY,
+        }
+    }
 }
 
 /// An object or an array: its slots in order, and then any number of other entries.

@@ -11,7 +11,7 @@ use super::super::rules::Rules;
 use super::notation::{Frame, Quotes};
 use super::shapes::{Container, Node, NodeId, Shape};
 use super::strings::CHUNK;
-use crate::chat::kinds::{self, ANY_KIND, ARRAY, Kinds, OBJECT, STRING, kind_of};
+use crate::chat::kinds::{self, ANY_KIND, Kinds, STRING, kind_of};
 use crate::chat::markup::Notation;
 
 /// The symbol for the values of the root of `schema`. In all notations but JSON, they are a call's arguments.
@@ -23,12 +23,7 @@ pub(super) fn write(
     budget: &Budget,
 ) -> Option<String> {
     let mut writer = Writer { nodes, notation, schema, rules, budget, symbols: HashMap::new() };
-    if notation == Notation::Json {
-        return Some(writer.node(root));
-    }
-    let options =
-        nodes[root].shapes().iter().flat_map(|shape| writer.shape(shape, Spot::Arguments)).collect();
-    writer.rules.choice(options)
+    if notation == Notation::Json { writer.node(root) } else { writer.any_shape(root, Spot::Arguments) }
 }
 
 struct Writer<'w, 'r> {
@@ -37,8 +32,8 @@ struct Writer<'w, 'r> {
     schema: &'w Value,
     rules: &'w mut Rules<'r>,
     budget: &'w Budget,
-    /// Empty while a node is being written, unless it turns out to hold itself.
-    symbols: HashMap<NodeId, String>,
+    /// Empty while a node is being written, unless it turns out to hold itself. `None` if it cannot be written.
+    symbols: HashMap<NodeId, Option<String>>,
 }
 
 /// Where a value stands.
@@ -62,23 +57,25 @@ struct Entries<'c> {
 type Tails = HashMap<(usize, usize), Option<String>>;
 
 impl Writer<'_, '_> {
-    fn node(&mut self, id: NodeId) -> String {
+    fn node(&mut self, id: NodeId) -> Option<String> {
         if let Some(symbol) = self.symbols.get_mut(&id) {
-            if symbol.is_empty() {
-                *symbol = self.rules.reserve();
+            if symbol.as_deref() == Some("") {
+                *symbol = Some(self.rules.reserve());
             }
             return symbol.clone();
         }
-        self.symbols.insert(id, String::new());
-        let options =
-            self.nodes[id].shapes().iter().flat_map(|shape| self.shape(shape, Spot::Within)).collect();
-        let symbol = self.rules.choice(options).unwrap_or_default();
-        if let Some(reserved) =
-            self.symbols.insert(id, symbol.clone()).filter(|reserved| !reserved.is_empty())
-        {
-            self.rules.define(&reserved, &symbol);
+        self.symbols.insert(id, Some(String::new()));
+        let symbol = self.any_shape(id, Spot::Within);
+        let reserved = self.symbols.insert(id, symbol.clone()).flatten();
+        if let Some(reserved) = reserved.filter(|reserved| !reserved.is_empty()) {
+            self.rules.define(&reserved, symbol.as_ref()?);
         }
         symbol
+    }
+
+    fn any_shape(&mut self, id: NodeId, spot: Spot) -> Option<String> {
+        let options = self.nodes[id].shapes().iter().flat_map(|shape| self.shape(shape, spot)).collect();
+        self.rules.choice(options)
     }
 
     fn shape(&mut self, shape: &Shape, spot: Spot) -> Vec<String> {
@@ -105,7 +102,7 @@ impl Writer<'_, '_> {
             Shape::Multiples(schema) => {
                 Vec::from_iter(self.rules.choice(vec![format!("%json {schema}")]).map(|number| number + &end))
             }
-            Shape::Container(container) if spot.takes(if container.is_object { OBJECT } else { ARRAY }) => {
+            Shape::Container(container) if spot.takes(shape.kinds()) => {
                 let frame = Frame::new(self.notation, container.is_object, spot);
                 let mut container = container.clone();
                 container.slots.sort_by_cached_key(|slot| slot.key.and_then(|key| frame.rank(key)));
@@ -119,12 +116,10 @@ impl Writer<'_, '_> {
 
     /// The symbol for the values of one of a container's entries.
     fn value(&mut self, id: NodeId, frame: Frame, key: Option<&str>) -> Option<String> {
-        if !frame.has_elements() {
-            return Some(self.node(id));
+        match self.spot_of(frame, key) {
+            Spot::Within => self.node(id),
+            spot => self.any_shape(id, spot),
         }
-        let spot = self.spot_of(frame, key);
-        let options = self.nodes[id].shapes().iter().flat_map(|shape| self.shape(shape, spot)).collect();
-        self.rules.choice(options)
     }
 
     fn spot_of(&self, frame: Frame, key: Option<&str>) -> Spot {
@@ -201,9 +196,11 @@ impl Writer<'_, '_> {
         if count >= container.max || !self.budget.hold(512) {
             return None;
         }
-        let Some(slot) = container.slots.get(next) else { return self.others(container, frame, count) };
         // Past the minimum, the count matters only if the slots alone could pass the maximum.
         let is_counted = count < container.min || container.max < container.slots.len();
+        let Some(slot) = container.slots.get(next) else {
+            return self.others(container, frame, count, is_counted);
+        };
         let mut options = Vec::new();
         if let Some(rest) = self.ending(all, next + 1, count + usize::from(is_counted), &frame.comma())
             && let Some(key) = slot.key.map_or(Some(String::new()), |key| frame.key(key))
@@ -219,8 +216,13 @@ impl Writer<'_, '_> {
         symbol
     }
 
-    fn others(&mut self, container: &Container, frame: Frame, count: usize) -> Option<String> {
-        let is_counted = count < container.min || container.max < container.slots.len();
+    fn others(
+        &mut self,
+        container: &Container,
+        frame: Frame,
+        count: usize,
+        is_counted: bool,
+    ) -> Option<String> {
         let written = if is_counted { count } else { container.slots.len() };
         let min = container.min.saturating_sub(count).max(1);
         let max = if container.max == UNBOUNDED { UNBOUNDED } else { container.max - written };
@@ -232,7 +234,7 @@ impl Writer<'_, '_> {
             Some(key) => {
                 Some(format!("{} {}", self.other_key(key, frame)?, self.value(entry.value, frame, None)?))
             }
-            None => Some(self.node(entry.value)),
+            None => self.node(entry.value),
         }));
         let (comma, close) = (frame.comma(), frame.close());
         if container.others_are_distinct && max > 1 {
@@ -261,7 +263,7 @@ impl Writer<'_, '_> {
     /// A key that the schema does not name, with what follows it.
     fn other_key(&mut self, id: NodeId, frame: Frame) -> Option<String> {
         let Some([before, after]) = frame.around_bare_key() else {
-            return Some(format!("{} {}", self.node(id), Frame::COLON));
+            return Some(format!("{} {}", self.node(id)?, Frame::COLON));
         };
         let strings = self.nodes[id].shapes().iter().map(|shape| match shape {
             Shape::String(strings) => strings.clone(),

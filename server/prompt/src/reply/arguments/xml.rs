@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::read_raw;
-use crate::chat::kinds::{self, ARRAY, FRACTION, INTEGER, Kinds, NUMBER, OBJECT, STRING, kind_of};
+use crate::chat::kinds::{self, ARRAY, Kinds, OBJECT, STRING, kind_of};
 use crate::chat::markup::{PYTHON_WORDS, XML_ARGUMENTS_END, XML_KEY, XML_VALUE_END};
 use crate::reply::find;
 
@@ -82,7 +82,6 @@ fn open_value(kinds: Kinds, held: &mut String, json: &mut String) -> Option<Stat
         has_ended.then_some(())?;
         let text = PYTHON_WORDS.iter().find(|word| word.0 == text).map_or(text, |word| word.1);
         let kind = serde_json::from_str(text).map_or(STRING, |value| kind_of(&value));
-        let kind = if matches!(kind, INTEGER | FRACTION) { NUMBER } else { kind };
         if kind != STRING && kind & kinds != 0 {
             json.push_str(text);
             return Some(end_value(held, len));

@@ -5,6 +5,7 @@ use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::api::fields::checks::within;
 use crate::request::{Error, ErrorKind};
 use crate::tasks::batch::Order;
 
@@ -56,8 +57,7 @@ impl<S: Sync> FromRequestParts<S> for Cursor {
 
 impl Cursor {
     pub fn limit(&self, default: usize, most: usize) -> Result<usize, Error> {
-        let limit = Some(self.limit.unwrap_or(default)).filter(|limit| (1..=most).contains(limit));
-        limit.ok_or_else(|| Error::invalid("limit", format!("`limit` must be from 1 to {most}.")))
+        Ok(within("limit", self.limit, 1..=most)?.unwrap_or(default))
     }
 }
 

@@ -10,11 +10,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use self::request::ChatRequest;
-use super::fields::foreign::Screened;
-use super::fields::parameters::{Parameters, Validated};
 use super::logprobs::TokenLogprob;
 use super::reply::{self, FinishReason, Reply, Shape, StopReason};
 use crate::api::App;
+use crate::api::fields::foreign::Screened;
+use crate::api::fields::parameters::{Parameters, Validated};
 use crate::http::body::JsonPair;
 use crate::request::RequestContext;
 use crate::request::{Error, FieldNames};

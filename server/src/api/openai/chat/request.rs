@@ -5,12 +5,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::api::openai::fields::checks::{Refused, refuse, within};
-use crate::api::openai::fields::choice::{self, ToolChoice};
-use crate::api::openai::fields::conversation::{Content, Role};
-use crate::api::openai::fields::embedded;
-use crate::api::openai::fields::reasoning::{self, Wish};
-use crate::api::openai::fields::tools::Tool;
+use crate::api::fields::checks::{Refused, refuse, within};
+use crate::api::fields::choice::{self, ToolChoice};
+use crate::api::fields::conversation::{Content, Role};
+use crate::api::fields::embedded;
+use crate::api::fields::reasoning::{self, Wish};
+use crate::api::fields::tools::Tool;
 use crate::request::Error;
 use crate::request::limits;
 use crate::tasks::generate::Options;
@@ -150,10 +150,8 @@ impl ChatRequest {
 
     pub fn into_chat(self) -> Result<Chat, Error> {
         self.refuse_unsupported()?;
-        let Some(messages) = self.messages.filter(|messages| !messages.is_empty()) else {
-            return Err(Error::invalid("messages", "`messages` must hold at least one message."));
-        };
-        limits::check("messages", messages.len(), limits::MESSAGES, "messages")?;
+        let messages = self.messages.unwrap_or_default();
+        limits::check_list("messages", messages.len(), limits::MESSAGES)?;
         let ending = match (self.continue_final_message, self.add_generation_prompt) {
             (Some(true), Some(true)) => {
                 let message = "`continue_final_message` and `add_generation_prompt` cannot both be true.";
@@ -185,7 +183,7 @@ impl ChatRequest {
             images,
             documents: self.documents.into_iter().flatten().map(Into::into).collect(),
             template_kwargs: self.chat_template_kwargs.unwrap_or_default(),
-            reasoning: reasoning::resolve([self.thinking_token_budget, self.reasoning_budget], wishes),
+            reasoning: reasoning::resolve(&[self.thinking_token_budget, self.reasoning_budget], wishes),
             ending,
             ..choice::chat_with(tools, self.tool_choice, self.parallel_tool_calls)?
         })

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use self::options::{Choice, ChoiceEntry, ChoiceValue, Level, LevelEntry};
-use super::fields::checks;
-use super::fields::conversation::Content;
 use super::responses::{ResponseInput, ResponseUsage};
 use crate::api::App;
+use crate::api::fields::checks;
+use crate::api::fields::conversation::Content;
 use crate::http::body::Json;
 use crate::request::Error;
 use crate::request::RequestContext;
@@ -120,9 +120,7 @@ pub async fn create(
     let cache_salt = checks::cache_salt("cache_salt", cache_salt)?.or(cache_key);
     let mut images = Vec::new();
     let input = input.into_messages(&mut images)?;
-    if input.is_empty() {
-        return Err(Error::invalid("input", "`input` must hold at least one item."));
-    }
+    limits::check_filled("input", input.len())?;
     let parsed = questions.into_iter().enumerate().map(|(index, question)| question.parse(index));
     let (asked, forms): (Vec<_>, Vec<_>) = parsed.collect::<Result<_, _>>()?;
 

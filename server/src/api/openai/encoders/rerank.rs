@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 
 use super::{InputUsage, reply};
 use crate::api::App;
-use crate::api::openai::fields::foreign::{Foreign, HasForeign, Screened};
-use crate::api::openai::fields::unsupported;
+use crate::api::fields::foreign::{Foreign, HasForeign, Screened};
+use crate::api::fields::unsupported;
 use crate::http::body::Json;
 use crate::request::{Error, RequestContext, Timings, limits, random};
 use crate::tasks::encode::{self, Encoded, Outcome};

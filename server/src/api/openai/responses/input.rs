@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use crate::api::openai::fields::conversation::{Content, Role};
-use crate::api::openai::fields::embedded;
-use crate::api::openai::fields::text_or_list::TextOrList;
-use crate::api::openai::fields::tools::{self, Tool};
+use crate::api::fields::conversation::{Content, Role};
+use crate::api::fields::embedded;
+use crate::api::fields::text_or_list::TextOrList;
+use crate::api::fields::tools::{self, Tool};
 use crate::request::Error;
 use crate::request::limits;
 use tealight_prompt::{self as prompt, Image, Message, ToolCall};

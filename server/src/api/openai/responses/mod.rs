@@ -19,13 +19,14 @@ pub use self::input::Input as ResponseInput;
 use self::output::ResponseObject;
 pub use self::output::ResponseUsage;
 use self::request::ResponseRequest;
-use super::fields::checks::refuse;
-use super::fields::foreign::Screened;
-use super::fields::parameters::{Parameters, Validated};
 use super::logprobs;
 use crate::api::App;
+use crate::api::fields::checks::refuse;
+use crate::api::fields::foreign::Screened;
+use crate::api::fields::parameters::{Parameters, Validated};
 use crate::api::stream;
 use crate::http::body::JsonPair;
+use crate::memory::Need;
 use crate::request::RequestContext;
 use crate::request::lanes::SLOW;
 use crate::request::{Error, FieldNames};
@@ -34,6 +35,8 @@ use tealight_prompt::Chat;
 
 /// Each of these repeats the whole answer.
 const CLOSING_EVENTS: usize = 4;
+/// For an entry's copy in the response, and in the three events that hold all of that.
+const ECHOED_ENTRY_BYTES: usize = 512;
 
 /// Answer a list of items
 ///
@@ -52,6 +55,7 @@ pub async fn create(
     options.top_logprobs = request.top_logprobs()?;
     options.repeats = if stream.is_some() { CLOSING_EVENTS } else { 1 };
     let format = request.format_or((options.names.format, format))?;
+    cx.reserve(Need::work(request.echoed_entries() * ECHOED_ENTRY_BYTES)).await?;
     let mut response = ResponseObject::new(&request, &options);
     let input = Input::Chat(Chat { format, ..request.into_chat()? }.into());
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::api::openai::fields::tools::Tool;
+use crate::api::fields::tools::Tool;
 
 pub struct Namespaces(Vec<(String, HashSet<String>)>);
 

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use super::namespaces::Namespaces;
 use super::request::{ResponseRequest, TextConfig};
-use crate::api::openai::fields::choice::{Mode, ToolChoice};
-use crate::api::openai::fields::tools::Tool;
+use crate::api::fields::choice::{Mode, ToolChoice};
+use crate::api::fields::tools::Tool;
 use crate::api::openai::logprobs::TokenLogprob;
 use crate::request::random;
 use crate::request::{Timings, Usage};

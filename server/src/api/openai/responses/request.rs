@@ -7,11 +7,11 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::input::{Input, STATELESS};
-use crate::api::openai::fields::checks::{Refused, refuse, within};
-use crate::api::openai::fields::choice::{self, ToolChoice};
-use crate::api::openai::fields::format::{self, NamedFormat, ResponseFormat};
-use crate::api::openai::fields::reasoning::{self, Wish};
-use crate::api::openai::fields::tools::Tool;
+use crate::api::fields::checks::{Refused, refuse, within};
+use crate::api::fields::choice::{self, ToolChoice};
+use crate::api::fields::format::{self, NamedFormat, ResponseFormat};
+use crate::api::fields::reasoning::{self, Wish};
+use crate::api::fields::tools::Tool;
 use crate::request::Error;
 use crate::request::limits;
 use tealight_prompt::{Chat, Format, Message, Role};
@@ -55,7 +55,7 @@ pub struct ResponseRequest {
     documents: Refused,
 }
 
-#[derive(Clone, Default, Deserialize, Serialize, ToSchema)]
+#[derive(Deserialize, Serialize, ToSchema)]
 pub struct TextConfig {
     pub format: Option<ResponseFormat>,
 }
@@ -75,6 +75,12 @@ impl ResponseRequest {
         self.tools.iter().flatten().chain(self.input.iter().flat_map(Input::tools))
     }
 
+    /// How many tools and pairs of metadata the response repeats.
+    pub fn echoed_entries(&self) -> usize {
+        let tools = self.tools.iter().flatten().map(|tool| 1 + tool.member_names().count());
+        tools.sum::<usize>() + self.metadata.as_ref().map_or(0, BTreeMap::len)
+    }
+
     pub fn into_chat(self) -> Result<Chat, Error> {
         refuse("previous_response_id", self.previous_response_id.is_some(), STATELESS)?;
         refuse("conversation", self.conversation.is_some(), STATELESS)?;
@@ -87,15 +93,13 @@ impl ResponseRequest {
         let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
         let mut images = Vec::new();
         messages.extend(self.input.ok_or_else(|| Error::missing("input"))?.into_messages(&mut images)?);
-        if messages.is_empty() {
-            return Err(Error::invalid("input", "`input` must hold at least one item."));
-        }
+        limits::check_filled("input", messages.len())?;
         let wishes = [self.reasoning, self.think, self.thinking, self.enable_thinking.map(Wish::Switch)];
         Ok(Chat {
             messages,
             images,
             template_kwargs: self.chat_template_kwargs.unwrap_or_default(),
-            reasoning: reasoning::resolve([self.thinking_token_budget, self.reasoning_budget], wishes),
+            reasoning: reasoning::resolve(&[self.thinking_token_budget, self.reasoning_budget], wishes),
             ..choice::chat_with(tools, self.tool_choice, self.parallel_tool_calls)?
         })
     }

@@ -1,5 +1,8 @@
 //! Tools, as chat and Responses write them.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -79,6 +82,17 @@ pub(super) struct Offer {
     pub namespace: Option<String>,
     /// Under its own name.
     pub tool: prompt::Tool,
+    /// The namespace's description, which its tools share.
+    about: Rc<Cell<Option<String>>>,
+}
+
+impl Offer {
+    /// As the model knows it. The namespace's description goes with the first of its tools that is shown.
+    pub fn show(self) -> prompt::Tool {
+        let Self { namespace, tool, about } = self;
+        let description = paragraphs(about.take(), tool.description);
+        prompt::Tool { name: qualified(namespace.as_deref(), tool.name), description, ..tool }
+    }
 }
 
 /// The name that the model knows a tool by. OpenAI allows no dot in a name, so none can clash with it.
@@ -99,7 +113,7 @@ pub(super) fn offers(tools: Vec<Tool>) -> Result<Vec<Offer>, Error> {
         if tool.is_namespace() {
             offers.extend(tool.members(&param)?);
         } else {
-            offers.push(Offer { namespace: None, tool: tool.resolve(&param)? });
+            offers.push(Offer { namespace: None, tool: tool.resolve(&param)?, about: Rc::default() });
         }
     }
     Ok(offers)
@@ -127,17 +141,15 @@ impl Tool {
         self.nested().map_or(&self.parameters, |nested| &nested.parameters).as_ref()?.as_str()
     }
 
-    /// The namespace's description goes to the model once, with its first tool.
     fn members(self, param: &str) -> Result<Vec<Offer>, Error> {
         let missing = |field| Error::missing(&format!("{param}.{field}"));
         let name = self.name.ok_or_else(|| missing("name"))?;
         limits::check(&format!("{param}.name"), name.len(), NAMESPACE_BYTES, "bytes")?;
-        let mut about =
-            self.description.filter(|text| !text.is_empty()).map(|text| format!("{name}: {text}"));
+        let about = self.description.filter(|text| !text.is_empty()).map(|text| format!("{name}: {text}"));
+        let about = Rc::new(Cell::new(about));
         let offer = |(index, member): (usize, Self)| {
-            let mut tool = member.resolve(&format!("{param}.tools[{index}]"))?;
-            tool.description = paragraphs(about.take(), tool.description);
-            Ok(Offer { namespace: Some(name.clone()), tool })
+            let tool = member.resolve(&format!("{param}.tools[{index}]"))?;
+            Ok(Offer { namespace: Some(name.clone()), tool, about: about.clone() })
         };
         self.tools.ok_or_else(|| missing("tools"))?.into_iter().enumerate().map(offer).collect()
     }
@@ -148,6 +160,10 @@ impl Tool {
             None => custom.is_some(),
             Some("function") => false,
             Some("custom") => true,
+            Some("allowed_tools") => {
+                let message = "`allowed_tools` needs `tools`, and a `mode` of `auto` or `required`.";
+                return Err(Error::invalid(param, message));
+            }
             Some(other) => {
                 let message =
                     format!("Tools of type `{other}` are not supported here: use `function` or `custom`.");

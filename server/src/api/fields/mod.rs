@@ -1,4 +1,4 @@
-//! The request fields that several routes share.
+//! The request fields that several routes and dialects share.
 
 pub mod checks;
 pub mod choice;

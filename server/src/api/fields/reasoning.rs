@@ -13,8 +13,9 @@ pub enum Wish {
     Effort(String),
     Fields {
         effort: Option<String>,
-        #[serde(alias = "budget_tokens")]
         max_tokens: Option<i64>,
+        /// The same as `max_tokens`.
+        budget_tokens: Option<i64>,
         enabled: Option<bool>,
         /// `enabled` or `disabled`.
         r#type: Option<String>,
@@ -22,15 +23,15 @@ pub enum Wish {
 }
 
 /// Any field that turns thinking off wins, and a number of tokens wins over an effort.
-pub fn resolve(budgets: [Option<i64>; 2], wishes: impl IntoIterator<Item = Option<Wish>>) -> Reasoning {
+pub fn resolve(budgets: &[Option<i64>], wishes: impl IntoIterator<Item = Option<Wish>>) -> Reasoning {
     let (mut budgets, mut others) = (Vec::from(budgets), Vec::new());
     let switch = |enabled| Reasoning { enabled, budget: None };
     for wish in wishes.into_iter().flatten() {
         match wish {
             Wish::Switch(enabled) => others.push(switch(Some(enabled))),
             Wish::Effort(effort) => others.push(Reasoning::of_effort(&effort)),
-            Wish::Fields { effort, max_tokens, enabled, r#type } => {
-                budgets.push(max_tokens);
+            Wish::Fields { effort, max_tokens, budget_tokens, enabled, r#type } => {
+                budgets.extend([max_tokens, budget_tokens]);
                 others.extend(effort.as_deref().map(Reasoning::of_effort));
                 others.extend([switch(enabled), switch(r#type.map(|kind| kind != "disabled"))]);
             }

@@ -8,10 +8,7 @@ use utoipa::ToSchema;
 use super::tools::{self, Offer, Tool};
 use crate::request::Error;
 use crate::request::limits;
-use tealight_prompt::{self as prompt, Chat};
-
-/// As many as a model may be offered.
-const ALLOWED_TOOLS: usize = 128;
+use tealight_prompt::{self as prompt, Chat, MAX_TOOLS};
 
 #[derive(Clone, Deserialize, Serialize, ToSchema)]
 #[serde(untagged, expecting = "expected `auto`, `none`, `required`, a tool to call, or `allowed_tools`")]
@@ -41,7 +38,7 @@ pub struct AllowedTools {
 impl AllowedTools {
     /// Drops the tools that are not allowed, and says how the rest are to be used.
     fn narrow(self, offers: &mut Vec<Offer>) -> Result<Mode, Error> {
-        limits::check("tool_choice", self.tools.len(), ALLOWED_TOOLS, "tools")?;
+        limits::check("tool_choice", self.tools.len(), MAX_TOOLS, "tools")?;
         let mut is_allowed = vec![false; offers.len()];
         for entry in self.tools {
             if !entry.is_namespace() {
@@ -49,7 +46,7 @@ impl AllowedTools {
                 continue;
             }
             let names: HashSet<&str> = entry.member_names().collect();
-            let members = places(offers, |Offer { namespace, tool }| {
+            let members = places(offers, |Offer { namespace, tool, .. }| {
                 namespace.as_deref() == entry.name()
                     && (names.is_empty() || names.contains(tool.name.as_str()))
             });
@@ -107,17 +104,13 @@ pub fn chat_with(
     let tool_choice = match choice.unwrap_or(ToolChoice::Mode(Mode::Auto)) {
         ToolChoice::Mode(mode) => mode.into(),
         ToolChoice::Named(wanted) => {
-            let Offer { namespace, tool } = &offers[find(*wanted, &offers)?];
+            let Offer { namespace, tool, .. } = &offers[find(*wanted, &offers)?];
             prompt::ToolChoice::Named(tools::qualified(namespace.as_deref(), tool.name.clone()))
         }
         ToolChoice::Allowed(allowed) | ToolChoice::NestedAllowed { allowed_tools: allowed } => {
             allowed.narrow(&mut offers)?.into()
         }
     };
-    let qualify = |Offer { namespace, tool }| prompt::Tool {
-        name: tools::qualified(namespace.as_deref(), tool.name),
-        ..tool
-    };
-    let tools = offers.into_iter().map(qualify).collect();
+    let tools = offers.into_iter().map(Offer::show).collect();
     Ok(Chat { tools, tool_choice, parallel_tool_calls: parallel, ..Chat::default() })
 }

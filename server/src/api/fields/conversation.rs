@@ -1,4 +1,4 @@
-//! The parts of a conversation that chat and Responses write alike: roles and content.
+//! The parts of a conversation that the dialects write alike: roles and content.
 
 use serde::Deserialize;
 use serde_json::Value;
