@@ -20,7 +20,7 @@ pub enum StoreCommand {
         /// A LoRA adapter to merge into the model. Alone, it names its own base
         #[arg(long, env = "TEALIGHT_ADAPTER", value_name = "SOURCE")]
         adapter: Option<Source>,
-        /// The --precision that it will be served at. Encoders have no q6 or q4 [default: q8]
+        /// The --precision that it will be served at. Encoders take q6 and q4 as q8 [default: q8]
         #[arg(long, env = "TEALIGHT_PRECISION")]
         precision: Option<WeightPrecision>,
         #[command(flatten)]
@@ -89,8 +89,15 @@ pub enum StoreCommand {
 impl StoreCommand {
     pub async fn run(self) -> anyhow::Result<()> {
         let output = match self {
-            Self::Pull { source, adapter, precision, cache } => {
-                let pack = cache.store().intact_pack(&Source::of_options(source, adapter), precision).await?;
+            Self::Pull { source, adapter, mut precision, cache } => {
+                let (store, source) = (cache.store(), Source::of_options(source, adapter));
+                if precision.is_some_and(WeightPrecision::is_below_8_bits)
+                    && store.outline(&source).await?.design.encoder().is_some()
+                {
+                    precision = None;
+                }
+                let pack = store.intact_pack(&source, precision).await?;
+                pack.forecast(precision)?;
                 format!("{} is ready in {}\n", pack.name.escape_debug(), pack.folder.display())
             }
             Self::Cache(command) => command.run()?,

@@ -49,7 +49,7 @@ pub struct Lease<M> {
     pub timings: Timings,
 }
 
-/// Equal for models that answer alike.
+/// Equal for models with the same weights and tokenizer.
 #[derive(Clone, Deserialize, Serialize, PartialEq)]
 pub struct Identity {
     pub name: String,

@@ -203,6 +203,9 @@ async fn a_pack_is_made_inspected_and_served_and_so_is_a_released_one() {
     {
         assert!(run(&["pack", "--model", &source, "--out", &new, option]).contains(words), "{option}");
     }
+    let cache = format!("--cache-dir={}/cache", folder.path().display());
+    assert!(run(&["pull", &source, "--precision=q4", &cache]).contains("/q8-"));
+    assert!(run(&["pull", &new, "--precision=f32", &cache]).contains("packed at q8"));
     for pack in [new, format!("{}/tests/fixtures/packs/encoder-v2", env!("CARGO_MANIFEST_DIR"))] {
         assert!(run(&["verify", &pack]).contains("Verified bert-dense (2 files"));
         let report = run(&["inspect", &pack]);

@@ -33,7 +33,7 @@ pub struct BatchCommand {
     #[arg(long, env = "TEALIGHT_OUT", value_name = "PLACE")]
     out: Place,
     #[command(flatten)]
-    pub models: ModelOptions,
+    models: ModelOptions,
 }
 
 impl BatchCommand {

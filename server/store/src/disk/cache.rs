@@ -94,6 +94,11 @@ impl Slot {
         Some(Stored { path, manifest })
     }
 
+    /// Keeps `cache remove` away for as long as it is held.
+    pub fn share(&self) -> Option<File> {
+        File::open(self.path.join(LOCK)).ok().filter(|lock| lock.try_lock_shared().is_ok())
+    }
+
     /// The slot of this name in another folder, which is not kept.
     pub fn moved_to(&self, root: &Path) -> Self {
         let path = root.join(self.path.file_name().unwrap_or_default());

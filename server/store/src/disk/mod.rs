@@ -3,4 +3,5 @@
 pub mod blocks;
 pub mod cache;
 pub mod inventory;
+pub mod local;
 pub mod task;

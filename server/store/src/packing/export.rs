@@ -1,7 +1,6 @@
 //! Writes a pack to a folder that the user names.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use tealight_engine::KvPrecision;
@@ -9,6 +8,7 @@ use tealight_prompt::Chat;
 
 use crate::Prepared;
 use crate::disk::cache::{flush_to_disk, lock, require_space};
+use crate::disk::local;
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::layout::{PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
 use crate::manifest::{Entry, MANIFEST_FILE, Manifest};
@@ -84,10 +84,7 @@ impl Destination {
     /// The old manifest goes first and the new one comes last, so that a mixture of two packs has none.
     fn publish(&self, manifest: &Manifest) -> Result<()> {
         for name in [MANIFEST_FILE, WARM_PACK] {
-            match fs::remove_file(self.path.join(name)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                removed => removed.writing(&self.path)?,
-            }
+            local::remove(&self.path.join(name))?;
         }
         for name in [WEIGHTS_PACK, PROMPT_PACK, WARM_PACK, MANIFEST_FILE] {
             if name == MANIFEST_FILE || manifest.lists(name) {

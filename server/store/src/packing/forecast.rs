@@ -6,12 +6,12 @@ use std::time::Duration;
 use tealight_engine::{Design, Model, Rounding, WeightPrecision};
 use tealight_prompt::Prompter;
 
-use super::plan;
 use super::recipe::Recipe;
+use super::{find_pack, plan};
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::layout::{self, PROMPT_PACK, WARM_PACK, WEIGHTS_PACK};
 use crate::manifest::{Check, Manifest};
-use crate::sources::fetch::{FILES, ONLY_VERSION};
+use crate::sources::fetch::ONLY_VERSION;
 use crate::sources::locate::Located;
 use crate::{Prepared, Source, Store};
 
@@ -109,10 +109,10 @@ impl Store {
             |stored| Prepared::in_cache(name.clone(), stored, Duration::ZERO).forecast(precision).ok();
         let recipe = Recipe::new(precision, adapter, self.cache.durable);
         match located {
+            Located::Remote(remote) if is_pack => Ok(remote.cached(&self.cache).and_then(of_cached)),
             Located::Remote(remote) => {
-                let kind = if is_pack { FILES.into() } else { recipe.kind() };
-                let version = recipe.version(ONLY_VERSION);
-                Ok(remote.slot(&self.cache, &kind).find(&version, Check::Sizes).and_then(of_cached))
+                let slots = self.slots_of_remote(&remote, &recipe);
+                Ok(find_pack(&slots, &recipe.version(ONLY_VERSION)).and_then(of_cached))
             }
             Located::Folder(folder) => {
                 folder.check(Check::Sizes)?;
@@ -120,7 +120,7 @@ impl Store {
                     return Prepared::in_place(&folder)?.forecast(precision).map(Some);
                 }
                 let version = recipe.version(&folder.fingerprint()?);
-                let cached = self.pack_slot(&folder, &recipe)?.find(&version, Check::Sizes);
+                let cached = find_pack(&self.slots_of_folder(&folder, &recipe)?, &version);
                 if let Some(forecast) = cached.and_then(of_cached) {
                     return Ok(Some(forecast));
                 }

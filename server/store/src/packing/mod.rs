@@ -10,7 +10,8 @@ mod progress;
 mod recipe;
 mod warm;
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -26,7 +27,7 @@ use crate::disk::task::blocking;
 use crate::error::{Result, StoreError};
 use crate::manifest::{Check, Manifest, layout};
 use crate::remote::Remote;
-use crate::sources::fetch::{Fetched, ONLY_VERSION, RemoteModel};
+use crate::sources::fetch::{FILES, Fetched, ONLY_VERSION, RemoteModel};
 use crate::sources::folder::Folder;
 use crate::sources::locate::Located;
 use crate::{Prepared, Source, Store};
@@ -92,13 +93,27 @@ impl Store {
         if pack.discard_if_damaged().await { prepare().await } else { Ok(pack) }
     }
 
-    fn pack_slot(&self, folder: &Folder, recipe: &Recipe) -> Result<Slot> {
-        Ok(self.cache.slot(&folder.name()?, &recipe.kind(), &folder.place()))
+    /// Where a pack may be, the best first. The last is where it is made.
+    fn slots_of_folder(&self, folder: &Folder, recipe: &Recipe) -> Result<Vec<Slot>> {
+        let (name, place) = (folder.name()?, folder.place());
+        Ok(recipe.kinds().map(|kind| self.cache.slot(&name, &kind, &place)).collect())
     }
 
-    async fn claim_pack(&self, slot: Slot, version: &str) -> Result<Claim> {
-        let workshop = self.workshop.as_ref().filter(|_| slot.find(version, Check::Sizes).is_none());
-        workshop.map(|folder| slot.moved_to(folder)).unwrap_or(slot).claim(version, Check::Sizes).await
+    fn slots_of_remote(&self, remote: &RemoteModel, recipe: &Recipe) -> Vec<Slot> {
+        recipe.kinds().map(|kind| remote.slot(&self.cache, &kind)).collect()
+    }
+
+    async fn claim_pack(&self, slots: Vec<Slot>, version: String) -> Result<Claim> {
+        let (own, wanted) = (slots[slots.len() - 1].clone(), version.clone());
+        if let Some(stored) = blocking(move || find_pack(&slots, &wanted)).await {
+            return Ok(Claim::Stored(stored));
+        }
+        self.workshop
+            .as_ref()
+            .map(|folder| own.moved_to(folder))
+            .unwrap_or(own)
+            .claim(&version, Check::Sizes)
+            .await
     }
 
     async fn pack_folder<F: Future<Output = Result<()>>>(
@@ -109,11 +124,13 @@ impl Store {
     ) -> Result<Stored> {
         folder.check(Check::Sizes)?;
         let (name, fingerprint) = (folder.name()?, folder.fingerprint()?);
-        let staging =
-            match self.claim_pack(self.pack_slot(&folder, &recipe)?, &recipe.version(&fingerprint)).await? {
-                Claim::Stored(stored) => return Ok(stored),
-                Claim::Vacant(staging) => staging,
-            };
+        let staging = match self
+            .claim_pack(self.slots_of_folder(&folder, &recipe)?, recipe.version(&fingerprint))
+            .await?
+        {
+            Claim::Stored(stored) => return Ok(stored),
+            Claim::Vacant(staging) => staging,
+        };
         let plan = Plan::new(&name, &folder.path, folder.paths()?, &recipe).await?;
         vet(plan.forecast()).await?;
         blocking(move || {
@@ -135,16 +152,24 @@ impl Store {
         recipe: Recipe,
         vet: impl Fn(Forecast) -> F,
     ) -> Result<(Stored, Duration)> {
-        let slot = remote.slot(&self.cache, &recipe.kind());
-        let staging = match self.claim_pack(slot, &recipe.version(ONLY_VERSION)).await? {
+        let slots = self.slots_of_remote(&remote, &recipe);
+        let staging = match self.claim_pack(slots, recipe.version(ONLY_VERSION)).await? {
             Claim::Stored(stored) => return Ok((stored, Duration::ZERO)),
             Claim::Vacant(staging) => staging,
         };
         layout::require_model(&remote.manifest.model, &remote.manifest.paths())?;
-        let manifest = remote.manifest.clone();
-        let look_ahead = |remote, folder| plan_ahead(remote, manifest, folder, &recipe, &vet);
+        let (manifest, download) = (remote.manifest.clone(), remote.slot(&self.cache, FILES));
+        // A machine that is too small for error feedback comes here at every start, and must not hash the download.
+        if recipe.rounding.has_feedback()
+            && let Some(files) = remote.cached(&self.cache)
+            && let Ok(design) = plan::check(&manifest.model, &files.path, &manifest.paths(), &recipe)
+        {
+            vet(Forecast::of_unpacked(&design, &recipe.rounding)).await?;
+        }
+        let look_ahead = |remote, folder| plan_ahead(remote, manifest, folder, staging.path(), &recipe, &vet);
         let Fetched { stored: Stored { path, manifest }, download_time, vetted } =
             remote.fetch(self, Check::Hashes, look_ahead).await?;
+        let _reading = download.share();
         let plan = match vetted.flatten() {
             Some(plan) => plan,
             None => Plan::new(&manifest.model, &path, manifest.paths(), &recipe).await?,
@@ -158,11 +183,16 @@ impl Store {
     }
 }
 
-/// Refuses a model whose weights, which `folder` does not have yet, could not be packed or served.
+fn find_pack(slots: &[Slot], version: &str) -> Option<Stored> {
+    slots.iter().find_map(|slot| slot.find(version, Check::Sizes))
+}
+
+/// Refuses a model whose weights, which `folder` does not have yet, could not be packed into `out`, or served.
 async fn plan_ahead<F: Future<Output = Result<()>>>(
     remote: Arc<Remote>,
     manifest: Manifest,
     folder: PathBuf,
+    out: &Path,
     recipe: &Recipe,
     vet: &impl Fn(Forecast) -> F,
 ) -> Result<Option<Plan>> {
@@ -172,7 +202,9 @@ async fn plan_ahead<F: Future<Output = Result<()>>>(
         let plan = Plan::new(&manifest.model, &folder, manifest.paths(), recipe).await?;
         (plan.forecast(), Some(plan))
     };
-    require_space(&folder, manifest.size().saturating_add(forecast.weights + forecast.prompt))?;
+    let disk = |path: &Path| path.metadata().ok().map(|found| found.dev());
+    let download = if disk(&folder) == disk(out) { manifest.size() } else { 0 };
+    require_space(out, download.saturating_add(forecast.weights + forecast.prompt))?;
     vet(forecast).await?;
     Ok(plan)
 }

@@ -38,9 +38,17 @@ impl Recipe {
 
     /// The kind of cache slot. It has the formats' versions, so that different builds can share a cache.
     pub fn kind(&self) -> String {
+        self.kind_with(if self.is_hurried() { "-hurried" } else { "" })
+    }
+
+    /// The kinds whose packs will do, the best first.
+    pub fn kinds(&self) -> impl Iterator<Item = String> {
+        self.is_hurried().then(|| self.kind_with("")).into_iter().chain([self.kind()])
+    }
+
+    fn kind_with(&self, haste: &str) -> String {
         let (weights, prompt) = (tealight_engine::PACK_VERSION, tealight_prompt::PACK_VERSION);
         let adapter = self.adapter.as_ref().map(|adapter| format!("-{}", adapter.id));
-        let haste = if self.is_hurried() { "-hurried" } else { "" };
         format!("{}{haste}-v{weights}.{prompt}{}", self.rounding.precision, adapter.unwrap_or_default())
     }
 

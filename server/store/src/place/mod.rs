@@ -2,7 +2,6 @@
 //!
 //! A write is whole or not at all, so a reader never sees part of a file, even after a kill.
 
-mod local;
 mod writer;
 
 use std::fmt;
@@ -13,11 +12,10 @@ use std::str::FromStr;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use tokio_util::task::AbortOnDropHandle;
 
 pub use self::writer::Writer;
-use crate::disk::blocks;
-use crate::disk::task::{blocking, joined};
+use crate::disk::task::{blocking, in_parts};
+use crate::disk::{blocks, local};
 use crate::error::{IoContext, Result, StoreError};
 use crate::remote::patience::Throttling;
 use crate::remote::s3::Bucket;
@@ -113,17 +111,11 @@ impl Place {
     /// The first `size` bytes, in order.
     pub fn chunks(&self, size: u64) -> BoxStream<'static, Result<Bytes>> {
         let file = self.clone();
-        let read = move |start: u64| {
+        let read = move |range| {
             let file = file.clone();
-            // A task of its own goes on receiving while earlier chunks are in use.
-            let chunk = async move { file.read(start..size.min(start + CHUNK_BYTES)).await };
-            AbortOnDropHandle::new(tokio::spawn(chunk))
+            async move { file.read(range).await }
         };
-        stream::iter((0..size).step_by(CHUNK_BYTES as usize))
-            .map(read)
-            .buffered(CHUNKS_AT_ONCE)
-            .map(joined)
-            .boxed()
+        in_parts(size, CHUNK_BYTES, CHUNKS_AT_ONCE, read).boxed()
     }
 
     pub async fn put(&self, bytes: Bytes) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use std::mem::take;
 
-use super::local::Draft;
 use super::{Kind, Place, bucket};
+use crate::disk::local::Draft;
 use crate::disk::task::blocking;
 use crate::error::Result;
 use crate::remote::s3::upload::{PART_BYTES, Upload};

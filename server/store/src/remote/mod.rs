@@ -19,10 +19,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use indicatif::ProgressBar;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::disk::blocks::{self, BlockWriter};
-use crate::disk::task::{blocking, joined};
+use crate::disk::task::{blocking, in_parts, joined};
 use crate::error::{IoContext, Result, StoreError};
 use crate::manifest::{Entry, total_size};
 use crate::remote::hub::Repository;
@@ -122,14 +121,9 @@ impl Remote {
         if matches!(*self, Self::Hub(_)) {
             return self.read(entry, 0..size);
         }
-        stream::iter((0..size).step_by(S3_PART_BYTES as usize))
-            .map(move |start| {
-                let part = self.clone().read(entry.clone(), start..size.min(start + S3_PART_BYTES));
-                // A task of its own goes on receiving while earlier parts are being written.
-                AbortOnDropHandle::new(tokio::spawn(part.try_collect::<Vec<_>>()))
-            })
-            .buffered(S3_PARTS_AT_ONCE)
-            .map(|part| joined(part).map(|chunks| stream::iter(chunks).map(Ok)))
+        let read = move |range| self.clone().read(entry.clone(), range).try_collect::<Vec<_>>();
+        in_parts(size, S3_PART_BYTES, S3_PARTS_AT_ONCE, read)
+            .map_ok(|chunks| stream::iter(chunks).map(Ok))
             .try_flatten()
             .boxed()
     }

@@ -1,12 +1,12 @@
 //! A tokenizer and its chat template, without the model that they belong to.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use tealight_prompt::TOKENIZER_FILES;
 
 use super::is_name;
-use crate::error::{IoContext, Result, StoreError};
+use crate::disk::local::Draft;
+use crate::error::{Result, StoreError};
 use crate::remote::hub::{Repository, home};
 use crate::remote::patience::Throttling;
 
@@ -43,11 +43,7 @@ async fn download(repository: &Repository, folder: &Path) -> Result<()> {
             Err(StoreError::Missing { .. }) if name != tokenizer => continue,
             bytes => bytes?,
         };
-        let partial = folder.join(format!("{name}.{}.partial", std::process::id()));
-        fs::create_dir_all(folder)
-            .and_then(|()| fs::write(&partial, bytes))
-            .and_then(|()| fs::rename(&partial, folder.join(name)))
-            .writing(folder)?;
+        Draft::holding(folder.join(name), &bytes)?.replace()?;
     }
     Ok(())
 }

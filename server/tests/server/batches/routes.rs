@@ -69,11 +69,16 @@ async fn a_batch_that_a_later_release_began_holds_up_no_other() {
         r#"{"version": 99}"#,
     )
     .unwrap();
+    for record in ["batches/batch_0.json", "queue/batch_0", "files/file_list.json"] {
+        fs::write(store.path().join(record), r#"{"version": 99}"#).unwrap();
+    }
 
     let server = server_on(store.path(), &[&tiny_model("v2")]);
     let next = server.post(BATCHES, submission(server.upload(&completions(1, 1)).await, COMPLETIONS)).await;
     assert_eq!(server.ended(&next).await["status"], "completed");
     assert_eq!(server.get_json(BATCHES).await["data"][1]["id"], newer["id"]);
+    assert_eq!(server.get_json("/v1/files").await["data"].as_array().unwrap().len(), 3);
+    assert!(store.path().join("queue/batch_0").exists());
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! `pull` and `cache`.
 
+use tokio::io::{AsyncBufReadExt, BufReader};
+
 use super::origin::HUB_ID;
 use super::*;
 
@@ -50,4 +52,17 @@ async fn packing_to_a_folder_leaves_no_copy_and_uses_one_that_is_there() {
     let again = scene.command("pack --model model --out out").output().await.unwrap();
     assert!(!String::from_utf8_lossy(&again.stderr).contains("packing"));
     assert!(scene.pack("model").await == made && scene.cached("weights.pack").len() == 1);
+}
+
+#[tokio::test]
+async fn a_download_cannot_be_removed_while_it_is_packed_to_a_folder() {
+    let scene = Scene::new().await;
+    scene.succeeds(&format!("pull {HUB_ID}")).await;
+    let mut command = scene.command(&format!("pack --model {HUB_ID} --precision q4 --out out"));
+    let mut packer = command.stderr(std::process::Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut log = BufReader::new(packer.stderr.take().unwrap()).lines();
+    while !log.next_line().await.unwrap().unwrap().contains("packing") {}
+    let pid = rustix::process::Pid::from_raw(packer.id().unwrap() as i32).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::STOP).unwrap();
+    assert_says(&scene.fails(&format!("cache remove {HUB_ID}")).await, &["being downloaded or packed"]);
 }

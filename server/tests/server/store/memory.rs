@@ -65,7 +65,7 @@ async fn a_remote_model_that_cannot_fit_is_refused_before_its_weights_are_fetche
 }
 
 #[tokio::test]
-async fn a_function_packs_without_error_feedback_and_keeps_that_pack_apart() {
+async fn a_function_packs_without_error_feedback_unless_it_has_such_a_pack() {
     let scene = Scene::new().await;
     let server = Server::spawn(function(&scene, 512, "--model model --precision q6").as_std_mut());
     server.post(CHAT, question()).await;
@@ -73,6 +73,11 @@ async fn a_function_packs_without_error_feedback_and_keeps_that_pack_apart() {
     scene.succeeds("pull model --precision q6").await;
     let packs = Vec::from_iter(scene.cached("weights.pack").iter().map(|pack| fs::read(pack).unwrap()));
     assert!(packs.len() == 2 && packs[0] != packs[1]);
+
+    scene.succeeds("pull model --precision q4").await;
+    let server = Server::spawn(function(&scene, 512, "--model model --precision q4").as_std_mut());
+    server.post(CHAT, question()).await;
+    assert_eq!(scene.cached("weights.pack").len(), 3);
 }
 
 #[tokio::test]

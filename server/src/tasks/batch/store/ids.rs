@@ -49,12 +49,21 @@ impl Shelf {
         names.map_err(Error::from).try_filter_map(move |name| std::future::ready(Ok(id(name))))
     }
 
-    /// The records that still exist.
+    /// The records that still exist. One that cannot be understood is passed over, so that it holds up no other.
     pub fn records<T: DeserializeOwned>(
         &self,
         ids: impl Stream<Item = Result<String, Error>>,
     ) -> impl Stream<Item = Result<T, Error>> {
-        let found = ids.map_ok(move |id| async move { self.find(&id).await }).try_buffered(READS_AT_ONCE);
+        let read = move |id: String| async move {
+            match self.find(&id).await {
+                Err(error) if error.kind() == ErrorKind::Invalid => {
+                    tracing::warn!("{error}");
+                    Ok(None)
+                }
+                found => found,
+            }
+        };
+        let found = ids.map_ok(read).try_buffered(READS_AT_ONCE);
         found.try_filter_map(|record| std::future::ready(Ok(record)))
     }
 }

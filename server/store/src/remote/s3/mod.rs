@@ -31,6 +31,8 @@ use crate::remote::patience::{Patience, Setback, Throttling};
 use crate::remote::transfer::{Body, progress_bar, range_header};
 
 const STALL_LIMIT: Duration = Duration::from_secs(10);
+/// For one request, whose reply begins only when its bytes have crossed a link that it shares.
+const UPLOAD_LIMIT: Duration = Duration::from_secs(10 * 60);
 const UPLOAD_PARTS_AT_ONCE: usize = 8;
 const GET: &str = "s3:GetObject";
 const PUT: &str = "s3:PutObject";
@@ -95,7 +97,7 @@ impl Bucket {
         Ok(Body::new(content_range.as_deref(), content_length, chunks.boxed()))
     }
 
-    /// The manifest goes last, so that a reader never finds one whose files are still to come.
+    /// The manifest goes last, so that a new prefix has none until its files are there.
     pub async fn upload(&self, folder: &Path, manifest: &Manifest) -> Result<()> {
         let progress = progress_bar("Uploading", manifest.size());
         for entry in manifest.entries() {
@@ -118,7 +120,14 @@ impl Bucket {
         F: Future<Output = Result<T, SdkError<E>>>,
     {
         let file = self.url(path);
-        let attempt = || send().map_err(|error| setback(error, file.clone(), action));
+        let limit = if action == PUT { UPLOAD_LIMIT } else { STALL_LIMIT };
+        let attempt = || {
+            tokio::time::timeout(
+                limit,
+                Box::pin(send()).map_err(|error| setback(error, file.clone(), action)),
+            )
+            .unwrap_or_else(|_| Err(Setback::Broken("no reply came".into())))
+        };
         Patience::new(&file, &self.throttling).insist(attempt).await
     }
 }

@@ -1,4 +1,4 @@
-//! Places on disk. All of this blocks.
+//! Files that appear whole or not at all, and may be absent. All of this blocks.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
