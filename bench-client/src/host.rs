@@ -30,19 +30,21 @@ pub fn runner() -> Value {
     let machine = system.machine().to_string_lossy();
     let vendor =
         || proc_field("cpuinfo", "CPU implementer").map(|id| if id == "0x41" { "ARM".into() } else { id });
-    let kilobytes =
-        proc_field("meminfo", "MemTotal").and_then(|size| size.trim_end_matches(" kB").parse::<u64>().ok());
     json!({
         "name": PLATFORM,
         "type": proc_field("cpuinfo", "model name").or_else(vendor).unwrap_or_else(|| machine.to_string()),
         "cpu_info": machine,
         "cpu_count": std::thread::available_parallelism().map_or(1, usize::from),
-        "avail_mem_in_gb": kilobytes.unwrap_or_default() >> 20,
+        "avail_mem_in_gb": proc_kilobytes("meminfo", "MemTotal").unwrap_or_default() >> 20,
         "gpu_info": "",
         "gpu_count": 0,
         "avail_gpu_mem_in_gb": 0,
         "extra_info": {"hostname": system.nodename().to_string_lossy()},
     })
+}
+
+pub fn proc_kilobytes(file: &str, name: &str) -> Option<u64> {
+    proc_field(file, name)?.trim_end_matches(" kB").parse().ok()
 }
 
 fn proc_field(file: &str, name: &str) -> Option<String> {

@@ -38,7 +38,7 @@ enum Status {
 }
 
 /// An error that says why a test cannot run here, and is not a fault of the engine.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 struct Skip(String);
 

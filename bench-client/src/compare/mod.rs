@@ -115,7 +115,7 @@ fn load(path: &Path) -> Result<Vec<RunResult>> {
 
 fn compare_run(old: &Repeats, new: &Repeats, metrics: &[&str], threshold: f64, tally: &mut Tally) {
     let run = text::printable(&new[0].stem);
-    for key in RunResult::WORK.into_iter().chain(["model_id"]) {
+    for key in RunResult::WORK.into_iter().chain(["model_id", "prompt_flags"]) {
         let (before, after) = (old[0].get(key), new[0].get(key));
         if before != after && !before.is_null() && !after.is_null() {
             text::note(format_args!("warning: {run} did other work: {key} {before} -> {after}"));

@@ -10,10 +10,9 @@ use crate::text;
 /// How the name of a run from flags ends. No two such names agree.
 static TIME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"-\d{8}-\d{6}$").expect("it is valid"));
 /// Beside its work, what a run asks of its server.
-const LOAD: [&str; 10] = [
+const LOAD: [&str; 9] = [
     "test_kind",
     "backend",
-    "prompt_flags",
     "request_rate",
     "burstiness",
     "max_concurrency",
@@ -79,7 +78,11 @@ fn same_run(a: &RunResult, b: &RunResult) -> bool {
 
 fn same_load(a: &RunResult, b: &RunResult) -> bool {
     let is_described = ["request_rate", "profile"].iter().any(|key| !a.get(key).is_null());
-    is_described && RunResult::WORK.iter().chain(&LOAD).all(|key| a.get(key) == b.get(key))
+    // The first release's results have no `prompt_flags`.
+    let [own, other] = [a, b].map(|run| run.get("prompt_flags"));
+    is_described
+        && (own == other || own.is_null() || other.is_null())
+        && RunResult::WORK.iter().chain(&LOAD).all(|key| a.get(key) == b.get(key))
 }
 
 fn same_engine(a: &RunResult, b: &RunResult) -> bool {

@@ -96,7 +96,7 @@ impl Sampler<'_> {
 /// Keeps tokenizers, and the last data set file, from one run to the next.
 #[derive(Default)]
 pub struct Library {
-    tokenizers: HashMap<String, Arc<Tokenizer>>,
+    tokenizers: HashMap<String, Result<Arc<Tokenizer>, Skip>>,
     corpus: Option<(DatasetName, Option<PathBuf>, Arc<Corpus>)>,
 }
 
@@ -123,7 +123,8 @@ impl Library {
         let corpus = self.corpus_if_any(&params.data)?;
         let tokenizer = match self.tokenizer(params.tokenizer.as_deref().unwrap_or(model)).await {
             Err(absent) if absent.is::<Skip>() && params.tokenizer.is_none() => {
-                let served = Tokenizer::of_server(Served::new(client, params, model));
+                let served = Served::new(client, params, model);
+                let served = tokio::task::spawn_blocking(|| Tokenizer::of_server(served)).await?;
                 served.map_err(|error| Skip(format!("{absent}. The server's failed too: {error:#}")))?.into()
             }
             own => own?,
@@ -150,14 +151,15 @@ impl Library {
     async fn tokenizer(&mut self, source: &str) -> Result<Arc<Tokenizer>> {
         if !self.tokenizers.contains_key(source) {
             let cache = dirs::cache_dir().unwrap_or_else(std::env::temp_dir).join("bench-client");
-            let path = tealight_store::locate_tokenizer(source, &cache).await.map_err(|error| {
-                Skip(format!(
+            let found = match tealight_store::locate_tokenizer(source, &cache).await {
+                Ok(path) => Ok(Arc::new(Tokenizer::open(&path)?)),
+                Err(error) => Err(Skip(format!(
                     "no tokenizer for {source} ({error:#}); pass --model or --tokenizer, or set HF_TOKEN"
-                ))
-            })?;
-            self.tokenizers.insert(source.to_owned(), Arc::new(Tokenizer::open(&path)?));
+                ))),
+            };
+            self.tokenizers.insert(source.to_owned(), found);
         }
-        Ok(self.tokenizers[source].clone())
+        Ok(self.tokenizers[source].clone()?)
     }
 }
 

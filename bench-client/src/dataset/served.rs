@@ -1,30 +1,23 @@
 //! A server's own tokenizer, through the routes that Tealight, vLLM and llama.cpp have.
 
 use anyhow::{Context, Result, ensure};
-use reqwest::header::HeaderMap;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use crate::Skip;
-use crate::backend::Client;
+use crate::backend::{Client, Requests};
 use crate::workload::Params;
 
 pub struct Served {
     client: Client,
-    headers: HeaderMap,
-    model: String,
+    requests: Requests,
     runtime: Handle,
 }
 
 impl Served {
     pub fn new(client: &Client, params: &Params, model: &str) -> Self {
-        Self {
-            client: client.clone(),
-            headers: params.header.iter().cloned().collect(),
-            model: params.served_model_name.as_deref().unwrap_or(model).into(),
-            runtime: Handle::current(),
-        }
+        Self { client: client.clone(), requests: Requests::new(params, model), runtime: Handle::current() }
     }
 
     /// llama.cpp has other names for both fields.
@@ -66,8 +59,8 @@ impl Served {
     }
 
     fn post(&self, path: &'static str, mut body: Value) -> Result<Value> {
-        body["model"] = self.model.as_str().into();
-        let reply = self.client.json(path, &self.headers, Some(body.to_string().into()));
+        body["model"] = self.requests.model.as_str().into();
+        let reply = self.client.json(path, &self.requests.headers, Some(body.to_string().into()));
         block_in_place(|| self.runtime.block_on(reply)).context(path)
     }
 }

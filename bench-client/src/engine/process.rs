@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Deserialize;
 use tokio::process::{Child, Command};
 
+use crate::host;
 use crate::run::Run;
 
 const PLACEHOLDERS: [&str; 5] = ["port", "model", "tp", "server_args", "cache_dir"];
@@ -118,9 +119,7 @@ impl Process {
 
     /// Mapped files count, and the process's children do not.
     pub fn peak_rss_mb(&self) -> Option<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()?)).ok()?;
-        let kb = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-        kb.trim().parse().ok().map(|kb: f64| kb / 1024.0)
+        Some(host::proc_kilobytes(&format!("{}/status", self.child.id()?), "VmHWM")? as f64 / 1024.0)
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

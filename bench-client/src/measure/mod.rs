@@ -22,8 +22,8 @@ use crate::dataset::{Library, Prompt, Source, Variant};
 use crate::engine::Server;
 use crate::json::{Fields, fields};
 use crate::run::Run;
-use crate::text;
 use crate::workload::Kind;
+use crate::{Skip, text};
 
 pub async fn run(
     run: &Run,
@@ -64,7 +64,14 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         // A launch can take minutes, so first find out whether the test has to be skipped.
         let doubt = if server.can_restart() { library.check(&run.params).await? } else { None };
-        let launched = server.prepare(run).await.map_err(|error| doubt.unwrap_or(error))?;
+        // A model that cannot be had explains a failure only if the engine was given it.
+        let doubt = doubt.filter(|_| server.engine.launches_with("model"));
+        let launched = server.prepare(run).await.map_err(|error| match doubt {
+            Some(doubt) if doubt.is::<Skip>() => {
+                Skip(format!("{doubt}. The engine failed too: {error:#}")).into()
+            }
+            _ => error,
+        })?;
         let model = server.model(run).await?;
         let source = library.open(&run.params, &model, &server.client).await?;
         let sandbox = server.sandbox().await.unwrap_or_else(|error| {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::RunResult;
+use super::table::cell;
 
 /// Student's t for 95% on two sides, by degrees of freedom.
 const FIRST_T_VALUES: [f64; 4] = [12.706, 4.303, 3.182, 2.776];
@@ -42,8 +43,8 @@ fn student(freedom: usize) -> f64 {
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.2}", self.mean)?;
-        self.margin.map_or(Ok(()), |margin| write!(f, " ± {margin:.2}"))
+        f.write_str(&cell(&self.mean.into()))?;
+        self.margin.map_or(Ok(()), |margin| write!(f, " ± {}", cell(&margin.into())))
     }
 }
 
@@ -55,6 +56,7 @@ mod tests {
     fn intervals_are_students() {
         assert_eq!(Interval::new(&[9.0, 10.0, 11.0]).unwrap().to_string(), "10.00 ± 2.48");
         assert_eq!(Interval::new(&[9.0]).unwrap().to_string(), "9.00");
+        assert_eq!(Interval::new(&[0.069, 0.07, 0.071]).unwrap().to_string(), "0.0700 ± 0.0025");
         for (freedom, exact) in [(5, 2.571), (9, 2.262), (30, 2.042), (99, 1.984)] {
             assert!((student(freedom) / exact - 1.0).abs() < 0.005, "{freedom}");
         }

@@ -12,7 +12,7 @@ use super::{RunResult, dashboard};
 use crate::engine::Server;
 use crate::json::{self, Fields, fields};
 use crate::run::Run;
-use crate::workload::Kind;
+use crate::workload::{Flags, Kind};
 use crate::{host, text};
 
 /// The flags that change a run's prompts, beside the data set's name and lengths.
@@ -87,8 +87,11 @@ fn description(run: &Run, server: &Server, model: &Value) -> Fields {
     if !matches!(run.kind, Kind::Startup { .. } | Kind::ColdStart { .. }) {
         let (load, (input_len, output_len)) = (&params.load, params.data.lengths());
         let output_len = output_len.filter(|_| params.backend.protocol().generates());
-        let typed = |key: &&str| Some((key.to_string(), run.flags.text(key)?.into()));
-        let prompt_flags: Fields = PROMPT_FLAGS.iter().filter_map(typed).collect();
+        let (own, usual) =
+            (json!(params.data), json!(Flags::default().params().ok().map(|usual| usual.data)));
+        let changed = PROMPT_FLAGS.into_iter().filter(|key| own[key] != usual[key]);
+        let prompt_flags: Fields =
+            changed.filter_map(|key| Some((key.into(), run.flags.text(key)?.into()))).collect();
         fields.extend(fields! {
             "tokenizer_id": params.tokenizer.as_deref().or(model.as_str()),
             "dataset_name": params.data.dataset_name, "input_len": input_len, "output_len": output_len,

@@ -141,8 +141,8 @@ const COST: &[Column] = &[
 
 /// What a reader must know before trusting a cost.
 pub fn cost_note(results: &[&RunResult]) -> Option<&'static str> {
-    let note = "Lambda sends an instance one request at a time, and bills each for its own time. Requests that shared a \
-                server here were slower than they would be there, so measure cost with --max-concurrency 1.";
+    let note = "Lambda sends an instance one request at a time, and bills each for its own time. Requests that share a \
+                server are slower than they would be there, so a cost holds only at --max-concurrency 1.";
     (!costs(results).is_empty()).then_some(note)
 }
 

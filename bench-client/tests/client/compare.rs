@@ -78,6 +78,7 @@ fn runs_from_flags_are_matched_by_what_they_ran() {
         // The names differ within one second too.
         let load =
             format!("--num-prompts {prompts} --max-concurrency {prompts} --input-len 8 --output-len 4");
+        let load = if label == "b" { load + " --random-prefix-len 0" } else { load };
         bench
             .run(&format!("--base-url $URL --model words {load} --label {label} --result-dir {folder}"))
             .expect(0);
@@ -90,6 +91,17 @@ fn runs_from_flags_are_matched_by_what_they_ran() {
             .starts_with("2 figures")
     );
     assert!(bench.run("compare old other").expect(2).stderr.contains("no run in common"));
+}
+
+#[test]
+fn a_run_that_does_not_list_its_prompts_flags_is_matched_too() {
+    let bench = Bench::new();
+    let mut result =
+        json!({"completed": 1, "test_kind": "serving", "request_rate": 1, "output_throughput": 9});
+    bench.write("old/a-20260101-000000.json", &result);
+    result["prompt_flags"] = json!({});
+    bench.write("new/a-20260102-000000.json", &result);
+    bench.run("compare old new").expect(0);
 }
 
 #[test]

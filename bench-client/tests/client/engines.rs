@@ -169,4 +169,10 @@ fn the_servers_tokenizer_stands_in_for_a_missing_one() {
         Vec::from_iter(bench.bodies().iter().map(|body| body["prompt"].as_str().unwrap().to_owned()));
     assert!(prompts[0].len() == 40 && prompts[1].len() == 40 && prompts[0] != prompts[1], "{prompts:?}");
     bench.run("--base-url $URL --input-len 40 --tokenizer absent").expect(1);
+
+    let broken = "[[engine]]\nname = 'broken'\ncommand = '/no-such-program {port}'\n";
+    bench.write("engines.toml", format!("{broken}[[engine]]\nname = 'up'\nurl = '{}'\n", bench.server.url));
+    let stderr =
+        bench.run("--engines engines.toml --model absent --input-len 8 --num-prompts 1").expect(1).stderr;
+    assert!(stderr.contains("/no-such-program") && !stderr.contains("skipped"), "{stderr}");
 }

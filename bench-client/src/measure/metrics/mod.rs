@@ -42,6 +42,7 @@ impl Outcome {
             Ok(reply) => {
                 let output_tokens = match usage.completion_tokens {
                     Some(tokens @ 1..) => tokens as usize,
+                    _ if reply.text.is_empty() => 0,
                     _ => tokenizer.encode(&reply.text)?.len(),
                 };
                 let (seen, asked) = (output_tokens.max(reply.token_times.len()), prompt.output_tokens);
