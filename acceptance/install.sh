@@ -20,11 +20,11 @@ need() {
     command -v "$1" >/dev/null || die "$1 is missing. $2"
 }
 
-# Exports TEALIGHT_BIN as an absolute path, and builds the server if it is not set.
+# Exports TEALIGHT_BIN as an absolute path, and builds the server if it is not set. Arguments go to cargo.
 find_tealight() {
     if [ -z "${TEALIGHT_BIN:-}" ]; then
         need cargo "Install Rust (https://rustup.rs), or set TEALIGHT_BIN."
-        (cd "$root" && cargo build --release --locked -p tealight)
+        (cd "$root" && cargo build --release --locked -p tealight "$@")
         TEALIGHT_BIN=${CARGO_TARGET_DIR:-$root/target}/release/tealight
     fi
     [ -x "$TEALIGHT_BIN" ] || die "TEALIGHT_BIN is $TEALIGHT_BIN, which is not a program."

@@ -99,7 +99,7 @@ def compare(server: Server, tokenizer: Any, chat: Json) -> str:
         ours = server.post("/tokenize", json.loads(body))["tokens"]
     except urllib.error.HTTPError:
         return "DIFFERENT"
-    texts = re.findall(r"Text\d", body)
+    texts = re.findall(r"Text\d|Be brief|Is 1 < 2|Why\?|It is", body)
     names = body.count("weather")
 
     def is_whole(prompt: str) -> bool:

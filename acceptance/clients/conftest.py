@@ -2,6 +2,7 @@ import os
 
 import pytest
 from launch import EMBEDDING_MODEL, KEY, RERANK_MODEL, launch
+from manual import Reader
 
 # Set before any client is imported: none may report, trace or download anything.
 os.environ.update(
@@ -37,6 +38,12 @@ def server_with_reranker():
     with launch("--model", "none", "--rerank-model", RERANK_MODEL) as server:
         server.post("/v1/rerank", {"query": "This waits", "documents": ["for the download."]})
         yield server
+
+
+@pytest.fixture
+def reader(tmp_path):
+    with Reader(tmp_path) as reader:
+        yield reader
 
 
 @pytest.fixture(scope="session")

@@ -32,6 +32,8 @@ def attempt(server: Server, path: Path, max_tokens: int) -> str:
     try:
         [choice] = server.post("/v1/chat/completions", body)["choices"]
     except urllib.error.HTTPError as error:
+        if error.code != 400:
+            raise
         print(f"{path}: {error.code} {json.load(error)['error']['message']}")
         return "refused"
     if choice["finish_reason"] != "stop":

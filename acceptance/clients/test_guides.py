@@ -1,64 +1,88 @@
-"""The snippets of the README and the guides, as they are printed."""
+"""The manual's snippets that need only the small models, and a check that every snippet is run by some suite."""
 
 import json
-import os
 import re
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-from launch import EMBEDDING_MODEL, KEY, MODEL, RERANK_MODEL, launch
+from launch import MODEL
+from manual import PAGES, ROOT, snippet, snippets
 
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-def run(snippet, folder, server=None):
-    if server:
-        snippet = snippet.replace("http://127.0.0.1:8080", server.root).replace('"unused"', repr(KEY))
-    return subprocess.check_output([sys.executable, "-c", snippet], cwd=folder, text=True)
+# These are the commands of the tests and measurements themselves.
+RUN_BY_NO_SUITE = [
+    ("README.md", "cargo test --workspace"),
+    ("choosing.md", "acceptance/models/run"),
+    ("clients.md", "acceptance/clients/run"),
+    ("fine-tunes.md", "acceptance/models/run"),
+    ("structured-output.md", "cargo test"),
+]
 
 
-def test_from_a_csv_file_to_answers(tmp_path):
-    write, read, upload = snippets("batches.md")
-    (tmp_path / "test.csv").write_text('text,category\r\n"My card, it is lost",lost\r\nAny fees?,fees\r\n')
-    run(write, tmp_path)
-    command = [os.environ["TEALIGHT_BIN"], "batch", "requests.jsonl", "--out", "answers"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    assert re.findall(r'^(\d) \{\s*"intent": ?"(?:lost|fees)"', run(read, tmp_path), re.MULTILINE) == [
-        "0",
-        "1",
+def test_every_snippet_is_run_by_a_suite():
+    sources = subprocess.check_output(["git", "ls-files", "acceptance"], cwd=ROOT, text=True).split()
+    calls = re.compile(r'snippets?[( ]\s*"([\w-]+\.md)",?\s+"([^"]+)"')
+    named = [call for source in sources for call in calls.findall((ROOT / source).read_text())]
+    found = {(page, words): snippets(page, words) for page, words in named + RUN_BY_NO_SUITE}
+    assert [call for call, codes in found.items() if not codes] == []
+    run = {code for codes in found.values() for code in codes}
+    assert [(page, code) for page in PAGES for code in snippets(page) if code not in run] == []
+
+
+def test_first_requests(reader):
+    reader.shell("tealight")
+    for command in [snippet("README.md", "curl"), snippet("api.md", "curl")]:
+        assert json.loads(reader.shell(command))["choices"][0]["message"]["content"]
+    assert "Hi" in json.loads(reader.shell(snippet("prompts.md", "curl")))["token_strs"]
+    [choice] = json.loads(reader.shell(snippet("structured-output.md", "curl")))["choices"]
+    assert list(json.loads(choice["message"]["content"])) == ["yes"]
+    [answer] = json.loads(reader.shell(snippet("decisions.md", "curl")))["answers"]
+    [shown] = json.loads(snippet("decisions.md", "answers"))["answers"]
+    assert (answer.keys(), answer["choice"]) == (shown.keys(), shown["choice"])
+    assert answer["confidence"] == pytest.approx(shown["confidence"], abs=0.001)
+
+
+def test_a_key_by_digest(reader):
+    assert MODEL in reader.shell(snippet("security.md", "sha256sum"))
+    assert "invalid_api_key" in reader.shell("curl http://127.0.0.1:8080/v1/models")
+
+
+def test_from_a_csv_file_to_answers(reader):
+    (reader.folder / "test.csv").write_text(
+        'text,category\r\n"My card, it is lost",lost\r\nAny fees?,fees\r\n'
+    )
+    reader.python(snippet("batches.md", "import csv"))
+    reader.shell(snippet("batches.md", "tealight batch"))
+    printed = reader.python(snippet("batches.md", "answers/output.jsonl"))
+    assert re.findall(r'^(\d) \{\s*"intent": ?"(?:lost|fees)"', printed, re.MULTILINE) == ["0", "1"]
+    reader.shell(snippet("README.md", "tealight batch"))
+    reader.shell("tealight --batch-store store")
+    assert reader.python(snippet("batches.md", "client.batches")).count('"status_code":200') == 2
+
+
+def test_retrieval_with_reranking(reader):
+    reader.shell(snippet("README.md", "--embedding-model"))
+    reader.shell(snippet("embeddings.md", "--rerank-model"))
+    assert reader.python(snippet("embeddings.md", "cosines")) == "A tealight burns for about four hours.\n"
+
+
+def test_looking_at_models(reader):
+    assert "Lambda memory" in reader.shell(snippet("models.md", "inspect HuggingFaceTB/SmolLM2"))
+    assert reader.shell(snippet("store.md", "tealight pull")).count(MODEL) >= 2
+
+
+def test_a_warm_prefix(reader):
+    reader.shell(snippet("store.md", "--warm"))
+    reader.shell("tealight --model packed")
+    reply = reader.shell("curl http://127.0.0.1:8080/v1/chat/completions -d @warm.json")
+    assert json.loads(reply)["usage"]["prompt_tokens_details"]["cached_tokens"] >= 16
+
+
+def test_the_manifest_that_is_shown_is_the_default_models():
+    shown = json.loads(snippet("store.md", "revision"))
+    whole = json.loads((ROOT / "manifests/smollm2-135m-instruct.json").read_text())
+    cut = [
+        file | {"sha256": file["sha256"][:8] + "…"}
+        for file in whole["files"]
+        if file["path"] == "config.json"
     ]
-    with launch("--batch-store", str(tmp_path / "store")) as server:
-        assert run(upload, tmp_path, server).count('"status_code":200') == 2
-
-
-def first_command(page, program):
-    return re.search(rf"```sh\n({program} .*?)\n```", (DOCS / page).read_text(), re.DOTALL)[1]
-
-
-@pytest.mark.parametrize(
-    "page", ["../README.md", "api.md", "decisions.md", "prompts.md", "structured-output.md"]
-)
-def test_a_pages_first_request(server, page):
-    command = first_command(page, "curl").replace("http://127.0.0.1:8080", server.root)
-    reply = subprocess.check_output(f"{command} --silent --fail -H 'x-api-key: {KEY}'", shell=True)
-    assert {"usage", "token_strs"} & set(json.loads(reply))
-
-
-@pytest.mark.parametrize("page", ["models.md", "store.md"])
-def test_a_pages_first_commands(page):
-    for line in first_command(page, "tealight").splitlines():
-        assert MODEL in subprocess.check_output([os.environ["TEALIGHT_BIN"], *line.split()[1:]], text=True)
-
-
-def test_retrieval_with_reranking(tmp_path):
-    [snippet] = snippets("embeddings.md")
-    with launch(
-        "--model", "none", "--embedding-model", EMBEDDING_MODEL, "--rerank-model", RERANK_MODEL
-    ) as server:
-        assert run(snippet, tmp_path, server) == "A tealight burns for about four hours.\n"
+    assert shown == whole | {"files": cut}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import Literal
 
 import pytest
 from launch import EMBEDDING_MODEL, KEY, MODEL, RERANK_MODEL
+from manual import snippet, snippets
 from pydantic import BaseModel
 
 HERE = Path(__file__).parent
 QUESTION = "What is the weather in Oslo?"
-SNIPPETS = re.findall(r"```(python|js)\n(.*?)```", (HERE / "../../docs/clients.md").read_text(), re.DOTALL)
+SNIPPETS = snippets("clients.md", "import ")
 
 
 class Weather(BaseModel):
@@ -117,14 +117,14 @@ def test_llama_index(server):
     )
 
 
-def test_lm_eval_scores_a_multiple_choice_task(server, tmp_path):
+def test_lm_eval_scores_a_multiple_choice_task(reader, tmp_path):
     rows = [
         {"start": "One, two, three,", "endings": ["four", "kettle"], "right": 0},
         {"start": "Monday, Tuesday,", "endings": ["a spoon of sand", "Wednesday"], "right": 1},
     ]
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     task = {
-        "task": "endings",
+        "task": "TASK",
         "dataset_path": "json",
         "dataset_kwargs": {
             "data_files": {"test": str(tmp_path / "rows.json")},
@@ -138,30 +138,19 @@ def test_lm_eval_scores_a_multiple_choice_task(server, tmp_path):
         "metric_list": [{"metric": "acc"}],
     }
     (tmp_path / "endings.yaml").write_text(json.dumps(task))
-    model = f"model={MODEL},base_url={server.base_url}/completions,auth_token={KEY},tokenizer_backend=remote"
-    command = [sys.executable, "-m", "lm_eval", "--model", "local-completions", "--model_args", model]
-    command += [
-        "--include_path",
-        tmp_path,
-        "--tasks",
-        "endings",
-        "--batch_size",
-        "2",
-        "--output_path",
-        tmp_path,
-    ]
-    subprocess.run(command, check=True, timeout=900)
+    reader.shell("tealight")
+    reader.shell(snippet("clients.md", "lm_eval").rstrip() + " --include_path . --output_path .")
     [results] = tmp_path.rglob("results_*.json")
-    assert json.loads(results.read_text())["results"]["endings"]["acc,none"] == 1
+    assert json.loads(results.read_text())["results"]["TASK"]["acc,none"] == 1
 
 
 def test_node_clients(server):
     subprocess.run(["node", "--test", HERE / "node.test.js"], check=True, timeout=900)
 
 
-@pytest.mark.parametrize(("language", "code"), SNIPPETS, ids=range(len(SNIPPETS)))
-def test_the_manual_s_snippets(request, language, code):
+@pytest.mark.parametrize("code", SNIPPETS, ids=range(len(SNIPPETS)))
+def test_the_manual_s_snippets(request, code):
     server = request.getfixturevalue("server_with_reranker" if RERANK_MODEL in code else "server")
     code = code.replace("http://127.0.0.1:8080", server.root).replace('"unused"', f'"{KEY}"')
-    command = {"python": [sys.executable, "-"], "js": ["node", "--input-type=module"]}[language]
+    command = ["node", "--input-type=module"] if "await " in code else [sys.executable, "-"]
     assert subprocess.check_output(command, input=code, text=True, cwd=HERE, timeout=900).strip()

@@ -13,7 +13,8 @@ import pytest
 from botocore.exceptions import ClientError
 from function import emulated
 from harness import KEY, chat, crawling, environment, tealight, url_event, wait_for
-from stack import BUCKET, Stack
+from manual import Reader, snippet
+from stack import BUCKET, MACHINE, Stack
 from step_functions import interpreted
 
 CHAT = "/v1/chat/completions"
@@ -207,6 +208,17 @@ def test_one_instance_starts_a_batch_and_another_serves_its_answers(api, start_a
         assert call(other, f"/v1/files/{file}", method="DELETE")["deleted"]
     assert bucket.under(f"jobs/{name}/") == [f"jobs/{name}/job.json", f"jobs/{name}/summary.json"]
     assert bucket.under(f"queue/{name}") == []
+
+
+def test_the_manual_starts_a_job_with_the_aws_cli(tmp_path, minio, machine, workers, bucket):
+    (tmp_path / "requests.jsonl").write_text(QUICK)
+    reader = Reader(tmp_path, environment(minio.variables | {"AWS_ENDPOINT_URL_SFN": machine.endpoint}))
+    printed = reader.shell(
+        snippet("batches.md", "aws s3 cp"), BATCH_BUCKET=BUCKET, BATCH_STATE_MACHINE=MACHINE
+    )
+    name = json.loads(printed[printed.index("{") :])["executionArn"].rpartition(":")[2]
+    assert machine.ended(name)["status"] == "SUCCEEDED"
+    assert ids(bucket.lines("answers/output.jsonl")) == ANSWERED
 
 
 def test_faults_change_nothing_in_the_result(machine, workers, bucket, local_answers):

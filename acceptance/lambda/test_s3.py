@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import MODEL, chat, free_port, post, running, tealight
@@ -95,3 +97,15 @@ def test_get_object_on_the_prefix_is_all_that_serving_needs(tmp_path, minio, pac
     assert serve_once(tmp_path, pushed, reader)[0] == 200
     assert "grant s3:GetObject" in tealight("manifest", "s3://models/other", variables=reader).stderr
     assert "grant s3:PutObject" in tealight("push", "--model", pack, pushed, variables=reader).stderr
+
+
+def test_a_request_that_gets_no_reply_is_sent_again(tmp_path, pack):
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        variables = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{listener.getsockname()[1]}"}
+        arguments = ["batch", "s3://bucket/in.jsonl", "--out", tmp_path / "out", "--model", pack]
+        job = pool.submit(tealight, *arguments, variables=variables)
+        with listener.accept()[0] as unanswered, listener.accept()[0] as again:
+            assert unanswered.recv(5) == again.recv(1 << 16)[:5] == b"HEAD "
+            again.sendall(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
+            assert "s3:GetObject" in job.result().stderr

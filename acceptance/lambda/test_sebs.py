@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from function import emulated
-from harness import KEY, ROOT
+from harness import KEY, ROOT, environment
+from manual import Reader, snippet
 
 
 def make_event(profile, manifest, location):
@@ -57,6 +59,21 @@ def test_the_profiles_cold_then_warm(sebs_function, pack, pushed):
         )
         elapsed = (float(body["end"]) - float(body["begin"])) * 1e6
         assert elapsed / 2 < measured["download_time"] + measured["compute_time"] <= elapsed
+
+
+def test_the_manuals_settings_and_event(tmp_path, minio, pack):
+    minio.client().create_bucket(Bucket="my-bucket")
+    for name, target in [("packed", pack), ("deploy", ROOT / "deploy")]:
+        (tmp_path / name).symlink_to(target)
+    (tmp_path / "empty").mkdir()
+    settings = yaml.safe_load(snippet("lambda.md", "TEALIGHT_SEBS"))
+    reader = Reader(tmp_path, environment(minio.variables))
+    reader.shell("tealight push --model packed s3://my-bucket/smol-360m")
+    with emulated(tmp_path, tmp_path / "empty", **minio.variables, **settings) as function:
+        emulator = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{function.port}", "FUNCTION_NAME": "function"}
+        reader.shell(snippet("lambda.md", "aws lambda invoke"), **emulator)
+    body = json.loads(json.loads((tmp_path / "reply.json").read_text())["body"])
+    assert body["result"]["measurement"]["output_tokens"] == 8
 
 
 def test_a_wrong_hash_is_refused_and_the_next_event_is_served(sebs_function, pack, pushed):

@@ -1,14 +1,11 @@
 """SmolVLM's real weights against transformers in float32."""
 
-import re
 import statistics
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import receipt
-from launch import KEY, launch
+from launch import launch
+from manual import Reader, snippet
 from vision import SMOLVLM, Reference, answer
 
 SMOLVLM2 = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -28,11 +25,9 @@ def test_an_answer_about_an_image_matches_transformers(name):
 
 
 def test_the_guides_receipt_is_read(tmp_path):
-    guide = (Path(__file__).parents[2] / "docs/images.md").read_text()
     receipt.draw().save(tmp_path / "receipt.png")
-    with launch("--model", SMOLVLM, "--preload") as server:
-        code = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)[0]
-        code = code.replace("http://127.0.0.1:8080", server.root).replace('"unused"', repr(KEY))
-        printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    with Reader(tmp_path) as reader:
+        reader.shell(snippet("images.md", "tealight --model"))
+        printed = reader.python(snippet("images.md", "class Receipt"))
     print(printed)
     assert "7.7" in printed and "corner bakery" in printed.lower()

@@ -16,7 +16,7 @@ def own_cgroup() -> tuple[Path, str]:
 
 @contextlib.contextmanager
 def capped(limit_mb: int) -> Iterator[list[str]]:
-    """Words to put before a command, so that it runs under the cap. None, if the machine allows no cap."""
+    """Words to put before a command, so that it runs under the cap. Empty, if the machine allows no cap."""
     parent, limit = own_cgroup()
     folder = parent / f"tealight-{os.getpid()}"
     with contextlib.ExitStack() as cleanup:

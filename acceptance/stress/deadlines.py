@@ -5,11 +5,11 @@ import sys
 import time
 
 from harness import Json
-from subject import CHAT, Server, ask, serving
+from subject import CHAT, COMPLETIONS, EMBEDDER, Server, ask, serving
 
-COMPLETIONS = "/v1/completions"
 TIMEOUT = 1.0
 MOST_LATE = 0.5
+MOST_EARLY = 0.2
 # Of one core, in the second after the allowance.
 MOST_BUSY = 0.1
 
@@ -17,7 +17,8 @@ MOST_BUSY = 0.1
 def cases() -> dict[str, tuple[str, Json]]:
     options = [{"value": f"room {number}"} for number in range(255)]
     questions = [{"type": "choice", "instructions": "Which?", "choices": options}] * 180
-    wide = {"type": "object", "properties": {f"p{n}": {"type": "string"} for n in range(2000)}}
+    wide: Json = {"type": "object", "properties": {f"p{n}": {"type": "string"} for n in range(2000)}}
+    wide["required"] = list(wide["properties"])
     return {
         "180 questions of 255 options": ("/v1/decisions", {"input": "Hi", "questions": questions}),
         "256 long prompts": (COMPLETIONS, {"prompt": [f"{n} " + "word " * 4000 for n in range(256)]}),
@@ -52,14 +53,15 @@ def newcomer_wait(server: Server) -> float:
 
 def main() -> str | None:
     misses = []
-    embedder = ["--embedding-model", "sentence-transformers/all-MiniLM-L6-v2"]
-    with serving("--preload", "--request-timeout", str(TIMEOUT), *embedder) as server:
+    with serving("--preload", "--request-timeout", str(TIMEOUT), *EMBEDDER) as server:
         print("| request | status | late by, s | cores busy afterwards |\n|---|---|--:|--:|")
         for name, (path, body) in cases().items():
             status, late, busy = overrun(server, path, body)
             print(f"| {name} | {status} | {late:.2f} | {busy:.2f} |")
             if status >= 500 or late > MOST_LATE or busy > MOST_BUSY:
                 misses.append(f"{name}: it did not stop within {MOST_LATE} s of its deadline")
+            if late < -MOST_EARLY:
+                misses.append(f"{name}: it ended before its deadline, so it shows nothing")
     with serving() as server:
         print(f"Beside a request for 256 answers, one token took {newcomer_wait(server):.2f} s")
     return "\n".join(misses) or None

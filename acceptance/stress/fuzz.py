@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from subject import serving
+from subject import EMBEDDER, serving
 
 # A request can fit the document and still be refused, for its length or for options that clash. One that
 # does not fit can be served, since null means absent and unknown fields are ignored.
@@ -17,7 +17,7 @@ TINY = Path(__file__).resolve().parents[2] / "server/engine/tests/encoders"
 def main() -> int:
     hooks = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("fuzz_hooks.py").resolve())}
     flags = ["--max-model-len", "512", "--default-max-tokens", "4", "--request-timeout", "0.5"]
-    flags += ["--embedding-model", "sentence-transformers/all-MiniLM-L6-v2"]
+    flags += EMBEDDER
     flags += ["--rerank-model", f"{TINY}/bert-reranker", "--classify-model", f"{TINY}/distilbert-classifier"]
     # A request that waited for a download would run out of time, and count as a failure.
     flags += ["--preload"]

@@ -13,9 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cgroup import capped
 from harness import Json
-from subject import CHAT, Server, ask, serving
+from subject import CHAT, COMPLETIONS, EMBEDDER, Server, ask, serving
 
-COMPLETIONS = "/v1/completions"
 EMBEDDINGS = "/v1/embeddings"
 SIZE_MB = 512
 # A function shares its memory with the Web Adapter.
@@ -99,7 +98,7 @@ def main() -> str | None:
     )
     is_container = parser.parse_args().container
     limit_mb, variables = (SIZE_MB, {}) if is_container else (FUNCTION_SHARE_MB, LAMBDA)
-    flags = ["--embedding-model", "sentence-transformers/all-MiniLM-L6-v2", "--client-timeout", "600"]
+    flags = [*EMBEDDER, "--client-timeout", "600"]
     with capped(limit_mb) as launcher, serving(*flags, launcher=launcher, **variables) as server:
         if is_container and not launcher:
             return "--container needs a cgroup"

@@ -12,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import Json, tealight
-from subject import CHAT, Server, ask, serving
+from subject import CHAT, COMPLETIONS, Server, ask, serving
 
 ROUNDS = 5
-COMPLETIONS = "/v1/completions"
 SOURCE = """def settle(accounts, payments):
     balances = {account.name: account.opening_balance for account in accounts}
     for payment in sorted(payments, key=lambda payment: payment.date):

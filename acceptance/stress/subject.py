@@ -13,6 +13,8 @@ from pathlib import Path
 from harness import PATIENCE_SECONDS, Json, free_port, running
 
 CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+EMBEDDER = ["--embedding-model", "sentence-transformers/all-MiniLM-L6-v2"]
 
 
 def ask(text: str, **options: object) -> Json:

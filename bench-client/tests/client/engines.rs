@@ -171,7 +171,13 @@ fn the_servers_tokenizer_stands_in_for_a_missing_one() {
     bench.run("--base-url $URL --input-len 40 --tokenizer absent").expect(1);
 
     let broken = "[[engine]]\nname = 'broken'\ncommand = '/no-such-program {port}'\n";
-    bench.write("engines.toml", format!("{broken}[[engine]]\nname = 'up'\nurl = '{}'\n", bench.server.url));
+    bench.write(
+        "engines.toml",
+        format!(
+            "{broken}[[engine]]\nname = 'up'\nurl = '{}'\nparameters.served_model_name = 'listed'\n",
+            bench.server.url
+        ),
+    );
     let stderr =
         bench.run("--engines engines.toml --model absent --input-len 8 --num-prompts 1").expect(1).stderr;
     assert!(stderr.contains("/no-such-program") && !stderr.contains("skipped"), "{stderr}");
