@@ -6,7 +6,7 @@ set -euo pipefail
 tealight() {
     case ${1:-serve} in
         serve | -*) ;;
-        *) command tealight "$@" && return || return ;;
+        *) command tealight "$@"; return ;;
     esac
     [ ! -s server.pid ] || kill -KILL "$(cat server.pid)"
     while (: <"/dev/tcp/127.0.0.1/$READER_PORT") 2>/dev/null; do sleep 0.05; done
