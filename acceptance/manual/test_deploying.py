@@ -81,7 +81,7 @@ def test_encoders_in_the_image_and_in_s3(reader, build, minio):
 
 def test_a_stack_with_batches(reader, build):
     assert "Build Succeeded" in build(snippet("batches.md", "sam build"))
-    assert deployed(reader).definition()["States"]["Ranges"]["MaxConcurrency"] == 100
+    assert "TEALIGHT_BATCH_STATE_MACHINE" in deployed(reader).variables("Function")
 
 
 def test_an_image_for_docker(build):
