@@ -108,7 +108,7 @@ async fn errors_have_anthropics_envelope_and_name_the_field() {
     for (options, status, kind, named) in [
         (json!({"messages": []}), 400, "invalid_request_error", "messages"),
         (
-            json!({"messages": [{"role": "assistant", "content": ""}]}),
+            json!({"system": "Hi", "messages": [{"role": "assistant", "content": ""}]}),
             400,
             "invalid_request_error",
             "messages",
@@ -118,6 +118,12 @@ async fn errors_have_anthropics_envelope_and_name_the_field() {
             400,
             "invalid_request_error",
             "output_format.schema",
+        ),
+        (
+            json!({"guided_regex": "a", "output_format": {"type": "json_object"}}),
+            400,
+            "invalid_request_error",
+            "`output_format` and `guided_regex`",
         ),
         (json!({"bad_words": ["a"]}), 400, "invalid_request_error", "bad_words"),
         (json!({"model": "another"}), 404, "not_found_error", "--model-alias"),

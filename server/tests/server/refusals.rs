@@ -164,8 +164,6 @@ async fn another_servers_option_is_refused_unless_it_changes_nothing() {
             );
         }
         let neutral = options.iter().map(|(name, _, neutral)| (*name, neutral.clone()));
-        let neutral = neutral
-            .chain(["regex", "guided_regex", "json_schema", "guided_json"].map(|name| (name, "".into())));
         server.post(path, merged(body, neutral.chain([("max_tokens", 1.into())]).collect())).await;
     }
     let window = ask("Hi", json!({"repeat_penalty": 1.1, "repeat_last_n": 64}));

@@ -91,6 +91,7 @@ impl MessagesRequest {
             system.add_to(&mut chat, prompt::Role::System, "system")?;
             chat.messages.retain(|message| !message.content.is_empty());
         }
+        let opening = chat.messages.len();
         for (index, Turn { role, content }) in self.messages.into_iter().enumerate() {
             content.add_to(&mut chat, role.into(), &format!("messages[{index}].content"))?;
         }
@@ -100,14 +101,14 @@ impl MessagesRequest {
             chat.messages.push(prefill);
             chat.ending = Ending::Continue;
         }
-        limits::check_list("messages", chat.messages.len(), limits::MESSAGES)?;
+        limits::check_list("messages", chat.messages.len() - opening, limits::MESSAGES)?;
 
         let tools = self.tools.into_iter().flatten().enumerate().map(|(index, tool)| tool.resolve(index));
         chat.tools = tools.collect::<Result<_, _>>()?;
         self.tool_choice.unwrap_or_default().apply(&mut chat)?;
         let OutputConfig { format, effort } = self.output_config.unwrap_or_default();
-        let older = format::own_or_shared("output_format", self.output_format, shared)?;
-        chat.format = format::own_or_shared("output_config.format", format, ("output_format", older))?;
+        let own = [("output_config.format", format), ("output_format", self.output_format)];
+        chat.format = format::own_or_shared(own, shared)?;
         let thinking = self.thinking.unwrap_or(Wish::Switch(false));
         chat.reasoning = reasoning::resolve(&[], [Some(thinking), effort.map(Wish::Effort)]);
         Ok(chat)

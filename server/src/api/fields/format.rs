@@ -101,8 +101,8 @@ impl StructuredOutputs {
 }
 
 /// The one format that constrains the answer. A client of many servers may give it under several names.
-pub fn at_most_one<const N: usize>(
-    fields: [(&'static str, Option<Format>); N],
+pub fn at_most_one(
+    fields: impl IntoIterator<Item = (&'static str, Option<Format>)>,
 ) -> Result<Option<NamedFormat>, Error> {
     let set = fields.into_iter().filter_map(|(param, format)| Some((param, format?)));
     let mut set = set.filter(|(_, format)| *format != Format::Text);
@@ -117,12 +117,15 @@ pub fn at_most_one<const N: usize>(
 
 /// A route's own format, or else the one that a shared parameter gives.
 pub fn own_or_shared(
-    param: &'static str,
-    own: Option<ResponseFormat>,
+    own: impl IntoIterator<Item = (&'static str, Option<ResponseFormat>)>,
     (shared_name, shared): NamedFormat,
 ) -> Result<Format, Error> {
-    let own = own.map(|format| format.resolve(param)).transpose()?;
-    Ok(at_most_one([(param, own), (shared_name, Some(shared))])?.map_or(Format::Text, |(_, format)| format))
+    let mut fields = Vec::new();
+    for (param, format) in own {
+        fields.push((param, format.map(|format| format.resolve(param)).transpose()?));
+    }
+    fields.push((shared_name, Some(shared)));
+    Ok(at_most_one(fields)?.map_or(Format::Text, |(_, format)| format))
 }
 
 pub fn schema(param: &str, json: Value) -> Result<Format, Error> {

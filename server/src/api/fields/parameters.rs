@@ -136,18 +136,15 @@ impl Parameters {
     fn take_format(&mut self) -> Result<Option<NamedFormat>, Error> {
         let openai = self.response_format.take().map(|format| format.resolve("response_format"));
         let vllm = self.structured_outputs.take().map(StructuredOutputs::resolve);
-        let schema = |param, json: Option<Value>| {
-            json.filter(|json| json != "").map(|json| format::schema(param, json)).transpose()
-        };
-        let regex = |regex: Option<String>| regex.filter(|regex| !regex.is_empty()).map(Format::Regex);
+        let schema = |param, json: Option<Value>| json.map(|json| format::schema(param, json)).transpose();
         format::at_most_one([
             ("response_format", openai.transpose()?),
             ("structured_outputs", vllm.transpose()?),
             ("guided_choice", self.guided_choice.take().map(Format::Choice)),
-            ("guided_regex", regex(self.guided_regex.take())),
+            ("guided_regex", self.guided_regex.take().map(Format::Regex)),
             ("guided_json", schema("guided_json", self.guided_json.take())?),
-            ("json_schema", schema("json_schema", self.json_schema.take())?),
-            ("regex", regex(self.regex.take())),
+            ("json_schema", schema("json_schema", self.json_schema.take().filter(|json| json != ""))?),
+            ("regex", self.regex.take().filter(|regex| !regex.is_empty()).map(Format::Regex)),
             ("format", self.format.take().map(format::json_or_schema).transpose()?),
         ])
     }

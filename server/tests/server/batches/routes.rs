@@ -77,6 +77,7 @@ async fn a_batch_that_a_later_release_began_holds_up_no_other() {
     let next = server.post(BATCHES, submission(server.upload(&completions(1, 1)).await, COMPLETIONS)).await;
     assert_eq!(server.ended(&next).await["status"], "completed");
     assert_eq!(server.get_json(BATCHES).await["data"][1]["id"], newer["id"]);
+    assert_eq!(server.get_json(&format!("{BATCHES}?limit=1")).await["has_more"], true);
     assert_eq!(server.get_json("/v1/files").await["data"].as_array().unwrap().len(), 3);
     assert!(store.path().join("queue/batch_0").exists());
 }

@@ -68,7 +68,8 @@ impl ResponseRequest {
     }
 
     pub fn format_or(&self, shared: NamedFormat) -> Result<Format, Error> {
-        format::own_or_shared("text.format", self.text.as_ref().and_then(|text| text.format.clone()), shared)
+        let own = self.text.as_ref().and_then(|text| text.format.clone());
+        format::own_or_shared([("text.format", own)], shared)
     }
 
     pub fn all_tools(&self) -> impl Iterator<Item = &Tool> {

@@ -85,7 +85,7 @@ impl BatchStore {
                 refreshed => refreshed,
             }
         };
-        shelf.records(shelf.ids(after).take(count)).and_then(listed).try_collect().await
+        shelf.records(shelf.ids(after)).take(count).and_then(listed).try_collect().await
     }
 
     pub async fn cancel(&self, id: &str) -> Result<Batch, Error> {
