@@ -95,13 +95,14 @@ impl MessagesRequest {
         for (index, Turn { role, content }) in self.messages.into_iter().enumerate() {
             content.add_to(&mut chat, role.into(), &format!("messages[{index}].content"))?;
         }
+        limits::check("messages", chat.messages.len(), limits::MESSAGES, "messages and tool results")?;
         let is_prefill =
             |last: &mut prompt::Message| last.role == prompt::Role::Assistant && last.tool_calls.is_empty();
         if let Some(prefill) = chat.messages.pop_if(is_prefill).filter(|last| !last.content.is_empty()) {
             chat.messages.push(prefill);
             chat.ending = Ending::Continue;
         }
-        limits::check_list("messages", chat.messages.len() - opening, limits::MESSAGES)?;
+        limits::check_filled("messages", chat.messages.len() - opening)?;
 
         let tools = self.tools.into_iter().flatten().enumerate().map(|(index, tool)| tool.resolve(index));
         chat.tools = tools.collect::<Result<_, _>>()?;
