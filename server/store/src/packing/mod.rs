@@ -96,11 +96,11 @@ impl Store {
     /// Where a pack may be, the best first. The last is where it is made.
     fn slots_of_folder(&self, folder: &Folder, recipe: &Recipe) -> Result<Vec<Slot>> {
         let (name, place) = (folder.name()?, folder.place());
-        Ok(recipe.kinds().map(|kind| self.cache.slot(&name, &kind, &place)).collect())
+        Ok(recipe.kinds().iter().map(|kind| self.cache.slot(&name, kind, &place)).collect())
     }
 
     fn slots_of_remote(&self, remote: &RemoteModel, recipe: &Recipe) -> Vec<Slot> {
-        recipe.kinds().map(|kind| remote.slot(&self.cache, &kind)).collect()
+        recipe.kinds().iter().map(|kind| remote.slot(&self.cache, kind)).collect()
     }
 
     async fn claim_pack(&self, slots: Vec<Slot>, version: String) -> Result<Claim> {

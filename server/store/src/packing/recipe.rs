@@ -36,20 +36,13 @@ impl Recipe {
         adapter.require_unchanged().and(outcome)
     }
 
-    /// The kind of cache slot. It has the formats' versions, so that different builds can share a cache.
-    pub fn kind(&self) -> String {
-        self.kind_with(if self.is_hurried() { "-hurried" } else { "" })
-    }
-
-    /// The kinds whose packs will do, the best first.
-    pub fn kinds(&self) -> impl Iterator<Item = String> {
-        self.is_hurried().then(|| self.kind_with("")).into_iter().chain([self.kind()])
-    }
-
-    fn kind_with(&self, haste: &str) -> String {
+    /// The kinds of cache slot whose packs will do, the best first and its own last. They have the formats'
+    /// versions, so that different builds can share a cache.
+    pub fn kinds(&self) -> Vec<String> {
         let (weights, prompt) = (tealight_engine::PACK_VERSION, tealight_prompt::PACK_VERSION);
-        let adapter = self.adapter.as_ref().map(|adapter| format!("-{}", adapter.id));
-        format!("{}{haste}-v{weights}.{prompt}{}", self.rounding.precision, adapter.unwrap_or_default())
+        let adapter = self.adapter.as_ref().map(|adapter| format!("-{}", adapter.id)).unwrap_or_default();
+        let kind = |haste| format!("{}{haste}-v{weights}.{prompt}{adapter}", self.rounding.precision);
+        if self.is_hurried() { vec![kind(""), kind("-hurried")] } else { vec![kind("")] }
     }
 
     /// The version within that slot, given that of the model's files.
